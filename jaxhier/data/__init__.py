@@ -1,0 +1,1 @@
+"""Reading tables, effect sizes and the bundled data sets."""

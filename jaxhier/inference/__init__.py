@@ -1,0 +1,1 @@
+"""From a model to its posterior: grids, modes, HMC and batches."""

@@ -1,0 +1,1 @@
+"""The model contract, priors, and one file for each model."""

@@ -1,0 +1,1 @@
+"""Special functions, quadrature rules and random samplers. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""Tables, plots, the HTML page and ArviZ export."""
