@@ -10,7 +10,7 @@ result, which XLA compiles to a single vectorised loop.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ Shape = tuple[int, ...]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORDS_PER_PROPOSAL = np.uint64(3)
 _LEAST_REJECTION_MEAN = 10.0  # Hörmann's hat functions hold from here up
-_INVERSION_TERMS = 46  # with a mean under 10, the mass beyond is under 2^-53
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -42,39 +41,39 @@ def normal(key: Array, shape: Shape) -> Array:
 @partial(jax.jit, static_argnames="shape")
 def log_gamma(key: Array, concentration: ArrayLike, shape: Shape) -> Array:
     """Logs of Gamma(concentration, 1) draws, finite even where the draw itself would round to 0."""
-    draw, log_factor = _gamma(_streams(key, shape), _parameter(concentration, shape))
-    return _log_ratio(draw, 1.0) + log_factor
+    a = _parameter(concentration)
+    return jnp.log(_gamma_scale(a)) + _log_scaled_gamma(_streams(key, shape), a)
 
 
 @partial(jax.jit, static_argnames="shape")
 def logit_beta(key: Array, a: ArrayLike, b: ArrayLike, shape: Shape) -> Array:
     """Logits of Beta(a, b) draws, finite even where the draw itself would round to 0 or 1."""
-    concentration = jnp.stack([_parameter(a, shape), _parameter(b, shape)])
-    draw, log_factor = _gamma(_streams(key, (2, *shape)), concentration)
-    return _log_ratio(draw[0], draw[1]) + (log_factor[0] - log_factor[1])
+    a, b = _parameter(a), _parameter(b)
+    both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
+    draws = _log_scaled_gamma(_streams(key, both.shape), both)
+    return _log_ratio(_gamma_scale(a), _gamma_scale(b)) + (draws[0] - draws[1])
 
 
 @partial(jax.jit, static_argnames="shape")
 def binomial(key: Array, n: ArrayLike, p: ArrayLike, shape: Shape) -> Array:
     """Binomial(n, p) counts as float64, exact for n up to 1e15."""
-    n, p = jnp.floor(_parameter(n, shape)), _parameter(p, shape)
+    n, p = jnp.floor(_parameter(n)), _parameter(p)
     rarer = jnp.minimum(p, 1 - p)
     valid = (n >= 0) & (n < jnp.inf) & (rarer >= 0)
-    n, rarer = jnp.where(valid, n, 0.0), jnp.where(valid, rarer, 0.0)
-    count = _count(_invert_binomial, _propose_binomial, _streams(key, shape), n * rarer, n, rarer)
+    count = _binomial(_streams(key, shape), jnp.where(valid, n, 0.0), jnp.where(valid, rarer, 0.0))
     return jnp.where(valid, jnp.where(p > 0.5, n - count, count), jnp.nan)
 
 
 @partial(jax.jit, static_argnames="shape")
 def poisson(key: Array, rate: ArrayLike, shape: Shape) -> Array:
     """Poisson(rate) counts as float64, exact for rates up to 1e15 and rounded beyond."""
-    rate = _parameter(rate, shape)
-    count = _count(_invert_poisson, _propose_poisson, _streams(key, shape), rate, rate)
+    rate = _parameter(rate)
+    count = _poisson(_streams(key, shape), jnp.where(rate >= 0, rate, 0.0))
     return jnp.where(rate >= 0, count, jnp.nan)
 
 
-def _parameter(value: ArrayLike, shape: Shape) -> Array:
-    return jnp.broadcast_to(lax.stop_gradient(jnp.asarray(value, float)), shape)
+def _parameter(value: ArrayLike) -> Array:
+    return lax.stop_gradient(jnp.asarray(value, float))
 
 
 def _mix(z: Array) -> Array:
@@ -107,11 +106,12 @@ def _uniform(stream: Array, index: int) -> Array:
 
 
 def _polynomial(x: Array, coefficients: list[float]) -> Array:
-    """Σ coefficients[i] x^i."""
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
+    """Σ coefficients[i] x^i by Estrin's scheme, whose short chains keep the processor busy."""
+    terms: list = coefficients
+    while len(terms) > 1:
+        terms = [terms[i] + x * terms[i + 1] if terms[i + 1 :] else terms[i] for i in range(0, len(terms), 2)]
+        x = x * x
+    return terms[0]
 
 
 @jax.jit
@@ -148,15 +148,26 @@ def _normal(stream: Array) -> Array:
 
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Make `vmap` hand `function` larger arrays, so that its loops and branches stay unbatched."""
-    wrapped = custom_vmap(function)
+    """Lift a function of equally long vectors to streams of any shape, with parameters that broadcast.
 
-    @wrapped.def_vmap
+    Under `vmap` it gets longer vectors, so that its loops and branches stay unbatched.
+    """
+
+    @custom_vmap
+    def mapped(*arrays: Array) -> Array:
+        return function(*(x.ravel() for x in arrays)).reshape(arrays[0].shape)
+
+    @mapped.def_vmap
     def _(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
         pairs = zip(arrays, batched, strict=True)
-        return wrapped(*(x if has_axis else lax.broadcast(x, (size,)) for x, has_axis in pairs)), True
+        return mapped(*(x if has_axis else lax.broadcast(x, (size,)) for x, has_axis in pairs)), True
 
-    return wrapped
+    def lifted(stream: Array, *parameters: Array) -> Array:
+        if stream.size == 0:
+            return jnp.zeros(stream.shape)
+        return mapped(stream, *(jnp.broadcast_to(x, stream.shape) for x in parameters))
+
+    return lifted
 
 
 def _keep(draw: Array, accept: Array) -> Array:
@@ -164,23 +175,23 @@ def _keep(draw: Array, accept: Array) -> Array:
     return draw / jnp.where(accept, 1.0, jnp.nan)
 
 
-def _retry(propose: Callable[..., Array], draws: Array, stream: Array, *parameters: Array) -> Array:
-    """Replace each NaN in `draws` by the first later proposal of its stream that is not NaN."""
-    shape, size = draws.shape, draws.size
-    if size == 0:
-        return draws
+def _reject(propose: Callable[..., Array], active: Array, stream: Array, *parameters: Array) -> Array:
+    """Each active element's first proposal that is not NaN, and 0 for the others.
+
+    After one pass over everything, the elements are dealt into lanes of up to 64. Each lane holds
+    its rejected elements as a bit mask and works through them at its own pace.
+    """
+    size = stream.size
     depth = min(64, -(-size // 128))
     lanes = -(-size // depth)
-    draws, *inputs = (x.ravel() for x in (draws, stream, *parameters))
-    rejected = jnp.pad(jnp.isnan(draws), (0, depth * lanes - size)).reshape(depth, lanes)
-    pending = (rejected.astype(jnp.uint64) << jnp.arange(depth, dtype=jnp.uint64)[:, None]).sum(0)
 
     def next_in_line(pending: Array) -> tuple[Array, list[Array]]:
         row = jnp.where(pending == 0, depth, 63 - lax.clz(pending).astype(jnp.int64))
         index = row * lanes + jnp.arange(lanes)
-        return index, [x.at[index].get(mode="clip") for x in inputs]
+        return index, [x.at[index].get(mode="clip") for x in (stream, *parameters)]
 
-    def step(carry: tuple) -> tuple:
+    def retry(carry: tuple) -> tuple:
+        # The gathered inputs come through the carry, which keeps gathers out of the proposal's loop.
         draws, pending, attempt, index, (stream, *parameters) = carry
         draw = propose(stream + attempt * _WORDS_PER_PROPOSAL * _GOLDEN, *parameters)
         again = jnp.isnan(draw)
@@ -188,89 +199,90 @@ def _retry(propose: Callable[..., Array], draws: Array, stream: Array, *paramete
         draws = draws.at[index].set(draw, mode="drop", unique_indices=True)
         return draws, pending, jnp.where(again, attempt, 0) + 1, *next_in_line(pending)
 
-    start = (draws, pending, jnp.ones_like(pending), *next_in_line(pending))
-    return lax.while_loop(lambda carry: carry[1].any(), step, start)[0].reshape(shape)
+    def sample() -> Array:
+        draws = propose(stream, *parameters)
+        rejected = jnp.pad(active & jnp.isnan(draws), (0, depth * lanes - size)).reshape(depth, lanes)
+        pending = (rejected.astype(jnp.uint64) << jnp.arange(depth, dtype=jnp.uint64)[:, None]).sum(0)
+        start = (draws, pending, jnp.ones_like(pending), *next_in_line(pending))
+        return lax.while_loop(lambda carry: carry[1].any(), retry, start)[0]
+
+    return _where(active, sample)
 
 
-def _gamma(stream: Array, concentration: Array) -> tuple[Array, Array]:
-    """A positive finite x and a log factor f such that x exp(f) is a gamma draw."""
+def _where(active: Array, compute: Callable[[], Array]) -> Array:
+    """`compute()` where active and 0 elsewhere, at no cost if nothing is active."""
+    return jnp.where(active, lax.cond(active.any(), compute, lambda: jnp.zeros(active.shape)), 0.0)
 
-    def sample(stream: Array, concentration: Array) -> Array:
-        return _retry(_propose_gamma, _propose_gamma(stream, concentration), stream, concentration)
 
-    # Gamma(a) is Gamma(a + 1) U^(1/a), and word -1 is the one that no proposal uses.
-    log_factor = jnp.where(concentration < 1, _log_ratio(_uniform(stream, -1), 1.0) / concentration, 0.0)
-    log_factor = jnp.where(concentration == jnp.inf, jnp.inf, log_factor)
-    return _elementwise(sample)(stream, concentration), jnp.where(concentration >= 0, log_factor, jnp.nan)
+def _gamma_scale(a: Array) -> Array:
+    """Marsaglia and Tsang's d, with 1 added to concentrations under 1."""
+    return jnp.where(a < 1, a + 1, jnp.minimum(a, 2.0**1022)) - 1 / 3
+
+
+@_elementwise
+def _log_scaled_gamma(stream: Array, a: Array) -> Array:
+    """Logs of gamma draws over `_gamma_scale(a)`, which keep their digits however large a is."""
+    draws = _reject(_propose_gamma, (a >= 0) & (a < jnp.inf), stream, a)
+    # Gamma(a) is Gamma(a + 1) U^(1/a), and word -1 is one that no proposal uses.
+    draws += _where(a < 1, lambda: _log_ratio(_uniform(stream, -1), 1.0) / a)
+    return jnp.where(a == jnp.inf, a, jnp.where(a >= 0, draws, jnp.nan))
 
 
 @jax.jit
-def _propose_gamma(stream: Array, concentration: Array) -> Array:
-    """Marsaglia and Tsang (2000, ACM TOMS 26), with 1 added to concentrations under 1."""
-    a = jnp.where(concentration > 0, jnp.minimum(concentration, 1e300), 1.0)
-    d = jnp.where(a < 1, a + 1, a) - 1 / 3
-    t = _normal(stream) / jnp.sqrt(9 * d)
-    # What is left of log(1 + t) after three terms, which cancel when the concentration is large.
+def _propose_gamma(stream: Array, a: Array) -> Array:
+    """Marsaglia and Tsang (2000, ACM TOMS 26)."""
+    d = _gamma_scale(a)
+    t = _normal(stream) * (lax.rsqrt(d) / 3)
+    cubic = _polynomial(t, [0, 1, -1 / 2, 1 / 3])
+    # What is left of log(1 + t) after three terms, which cancel when a is large.
     remainder = jnp.where(
         jnp.abs(t) < 0.01,
         t**4 * _polynomial(t, [(-1) ** (i + 1) / i for i in range(4, 10)]),
-        _log_ratio(1 + t, 1.0) - _polynomial(t, [0, 1, -1 / 2, 1 / 3]),
+        _log_ratio(1 + t, 1.0) - cubic,
     )
-    accept = (t > -1) & (_log_ratio(_uniform(stream, 2), 1.0) < 3 * d * remainder)
-    return _keep(d * (1 + t) ** 3, accept)
+    accept = (t > -1) & (_log_ratio(_uniform(stream, 2), 1.0) < d * (3 * remainder))
+    return _keep(3 * (cubic + remainder), accept)
 
 
-def _count(
-    invert: Callable[..., Array],
-    propose: Callable[..., Array],
-    stream: Array,
-    mean: Array,
-    *parameters: Array,
-) -> Array:
-    """Counts by inversion where the mean is small and by rejection elsewhere."""
+@_elementwise
+def _binomial(stream: Array, n: Array, p: Array) -> Array:
+    def invert() -> Array:
+        q = 1 - p
+        log_q = _log_ratio(q, 1.0) + ((1 - q) - p) / q  # the second term undoes the rounding of q
+        return jnp.minimum(_invert(stream, jnp.exp(n * log_q), (n + 1) * (p / q), p / q), n)
 
-    def sample(stream: Array, mean: Array, *parameters: Array) -> Array:
-        small = mean < _LEAST_REJECTION_MEAN
-        # From 1e30 the spread is as small as the mean's rounding error.
-        large = (mean >= _LEAST_REJECTION_MEAN) & (mean < 1e30)
-        draws = jnp.where(jnp.isnan(mean), 0.0, mean)
-        draws = lax.cond(
-            small.any(), lambda: jnp.where(small, invert(stream, *parameters), draws), lambda: draws
-        )
-
-        def reject() -> Array:
-            return _retry(
-                propose,
-                _keep(jnp.where(large, propose(stream, *parameters), draws), draws == draws),
-                stream,
-                *parameters,
-            )
-
-        return lax.cond(large.any(), reject, lambda: draws)
-
-    return _elementwise(sample)(stream, mean, *parameters)
+    small = n * p < _LEAST_REJECTION_MEAN
+    return _where(small, invert) + _reject(_propose_binomial, ~small, stream, n, p)
 
 
-def _invert(stream: Array, mass: Array, ratio: Callable[[int], Array]) -> Array:
-    """Invert the CDF that has `mass` at 0 and P(k) / P(k − 1) = ratio(k)."""
-    left, count = _uniform(stream, 0), jnp.zeros_like(mass)
-    for k in range(1, _INVERSION_TERMS):
+@_elementwise
+def _poisson(stream: Array, rate: Array) -> Array:
+    small = rate < _LEAST_REJECTION_MEAN
+    huge = rate > 1e30  # the spread is no more than the rate's rounding error
+    counts = _where(small, lambda: _invert(stream, jnp.exp(-rate), rate, 0.0))
+    return jnp.where(huge, rate, counts + _reject(_propose_poisson, ~small & ~huge, stream, rate))
+
+
+def _invert(stream: Array, mass: Array, scale: Array, odds: ArrayLike) -> Array:
+    """Invert the CDF that has `mass` at 0 and P(k) / P(k − 1) = scale / k − odds.
+
+    It finds a block of 7 counts, then the count. With a mean under 10, the mass beyond the
+    seventh block is under 2^-53.
+    """
+    left = _uniform(stream, 0)
+    block = [left, mass, jnp.zeros_like(mass)]
+    for start in range(0, 42, 7):
+        ratios = [scale * (1 / k) - odds for k in range(start + 1, start + 8)]
+        left -= mass * reduce(lambda rest, ratio: 1 + ratio * rest, ratios[-2::-1], 1.0)
+        mass *= math.prod(ratios)
+        block = [jnp.where(left > 0, *pair) for pair in zip((left, mass, start + 7), block, strict=True)]
+    left, mass, first = block
+    count = first
+    for k in (first + i for i in range(1, 7)):
         left -= mass
         count = jnp.where(left > 0, k, count)
-        mass *= ratio(k)
+        left, mass = left * k, mass * (scale - odds * k)  # both times k, to save a division
     return count
-
-
-def _invert_binomial(stream: Array, n: Array, p: Array) -> Array:
-    odds = p / (1 - p)
-    scale = (n + 1) * odds
-    q = 1 - p
-    log_q = _log_ratio(q, 1.0) + ((1 - q) - p) / q
-    return jnp.minimum(_invert(stream, jnp.exp(n * log_q), lambda k: scale * (1 / k) - odds), n)
-
-
-def _invert_poisson(stream: Array, rate: Array) -> Array:
-    return _invert(stream, jnp.exp(-rate), lambda k: rate * (1 / k))
 
 
 def _hat(stream: Array, a: Array, b: Array) -> tuple[Array, Array]:
