@@ -5,7 +5,8 @@ Parameters outside a distribution's domain give NaN.
 
 Every element owns a stream of random words that depends only on the key and its position, so a
 draw is the same under `vmap` as in a loop. A proposal is one branch-free expression with one
-result, which XLA compiles to a single vectorised loop.
+result, which XLA can vectorise. Calls of 10,000 to 100,000 elements stay in the cache and are the
+fastest for each draw.
 """
 
 import math
@@ -273,9 +274,10 @@ def _invert(stream: Array, mass: Array, scale: Array, odds: ArrayLike) -> Array:
     block = [left, mass, jnp.zeros_like(mass)]
     for start in range(0, 42, 7):
         ratios = [scale * (1 / k) - odds for k in range(start + 1, start + 8)]
-        left -= mass * reduce(lambda rest, ratio: 1 + ratio * rest, ratios[-2::-1], 1.0)
+        left -= mass * reduce(lambda rest, ratio: 1 + ratio * rest, ratios[-2::-1], jnp.ones(()))
         mass *= math.prod(ratios)
-        block = [jnp.where(left > 0, *pair) for pair in zip((left, mass, start + 7), block, strict=True)]
+        following = [left, mass, jnp.full_like(mass, start + 7)]
+        block = [jnp.where(left > 0, new, old) for new, old in zip(following, block, strict=True)]
     left, mass, first = block
     count = first
     for k in (first + i for i in range(1, 7)):
