@@ -1,0 +1,78 @@
+"""The log posterior of the hyperparameters."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxhier import limits
+from jaxhier.errors import InputError
+from jaxhier.models.contract import Collapsible, Model, Point, outer
+
+
+def log_posterior(model: Model, point: Any) -> Array:
+    """log p(point, y), which is the log posterior up to a constant, Jacobian included.
+
+    `point` is (location, spread) in `model.coordinates`. With covariates the location is a vector.
+    """
+    _require_float64("log_posterior")
+    location, spread = point[:2] if isinstance(point, Point) else point
+    return _log_posterior(model, Point(jnp.asarray(location, float), jnp.asarray(spread, float)))
+
+
+def evaluate_grid(model: Model, first_axis: ArrayLike, second_axis: ArrayLike) -> Array:
+    """`log_posterior` on the outer product of two axes, with shape (len(first_axis), len(second_axis))."""
+    _require_float64("evaluate_grid")
+    if np.ndim(first_axis) != 1 or np.ndim(second_axis) != 1 or not (np.size(first_axis) and np.size(second_axis)):
+        raise InputError("evaluate_grid takes two one-dimensional axes, neither of them empty.")
+    if model.names:
+        raise InputError("A model with covariates has no two-dimensional grid; use log_posterior.")
+    limits.require("grid points", np.size(first_axis) * np.size(second_axis))
+    return _evaluate_grid(model, jnp.asarray(first_axis, float), jnp.asarray(second_axis, float))
+
+
+@jax.jit
+def _log_posterior(model: Model, point: Point) -> Array:
+    return model.log_prior(point) + jnp.sum(model.log_marginal(point))
+
+
+@jax.jit
+def _evaluate_grid(model: Model, locations: Array, spreads: Array) -> Array:
+    return outer(model.log_prior, locations, spreads, cost=0) + model.likelihood_table(locations, spreads)
+
+
+def _require_float64(name: str) -> None:
+    if not jax.config.jax_enable_x64:
+        raise RuntimeError(
+            f'{name} is wrong in float32. Call jax.config.update("jax_enable_x64", True) at start-up.'
+        )
+
+
+class Density(NamedTuple):
+    """A model reduced to what the hyperparameters' posterior needs, in shapes that rarely change."""
+
+    model: Any  # one group: the priors and a new group's population
+    likelihood: Any
+    start: Any  # a location that suits the data
+
+    @classmethod
+    def of(cls, model: Model) -> "Density":
+        return cls(model.new_group(), model.likelihood(), np.asarray(model.landmarks()[0], float))
+
+    def __call__(self, point: Point) -> Array:
+        return self.model.log_prior(point) + self.likelihood(point)
+
+    @property
+    def collapsible(self) -> bool:
+        return isinstance(self.model, Collapsible)
+
+    def collapse(self, spread: Array) -> tuple[Array, Point]:
+        return self.likelihood.groups.collapse(spread, self.likelihood.times)
+
+    @property
+    def cost(self) -> int:
+        """Array elements in one evaluation."""
+        return max(np.size(leaf) for leaf in jax.tree.leaves(self.likelihood))

@@ -1,0 +1,125 @@
+"""Running kernels: in float64, a chunk of items at a time, on every device in use."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxhier.errors import InputError
+from jaxhier.numerics.loops import chunked_map, current_device
+from jaxhier.progress import track
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_device_count: contextvars.ContextVar[int | None] = contextvars.ContextVar("device_count", default=None)
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a host-side function with JAX in float64, and leave the process's settings as they were."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True), np.errstate(all="ignore"):  # far tails overflow by design
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+@contextlib.contextmanager
+def use_devices(count: int) -> Iterator[None]:
+    """Share work among only the first `count` devices."""
+    available = len(jax.devices(current_device().platform))
+    if not 1 <= count <= available:
+        raise InputError(f"{count} devices were asked for, but there are {available}.")
+    token = _device_count.set(count)
+    try:
+        yield
+    finally:
+        _device_count.reset(token)
+
+
+def devices() -> tuple[Any, ...]:
+    """The devices that share work: all of the default platform's, on every host, unless JAX is pinned to one."""
+    device = current_device()
+    if not isinstance(jax.config.jax_default_device, str | None):
+        return (device,)
+    return tuple(jax.devices(device.platform)[: _device_count.get()])
+
+
+def stream_items(
+    kernel: Callable[..., Any],
+    fetch: Callable[[np.ndarray], Any],
+    count: int,
+    *shared: Any,
+    chunk: int,
+    cost: int,
+    title: str = "",
+    **options: Any,
+) -> Iterator[tuple[slice, Any]]:
+    """`kernel(item, *shared, **options)` for `count` items, as NumPy results for one run of items at a time.
+
+    `fetch(indices)` gives the items, stacked. Each device takes `chunk` of them in a call, whatever `count`
+    is, so one compilation serves every count. An item's work takes `cost` array elements.
+    """
+    pool = devices() if count > chunk else ()
+    pool = pool if len(pool) > 1 else ()
+    step = chunk * max(len(pool), 1)
+    if count > step:
+        shared = shared if pool else jax.device_put(shared)
+    waiting = None
+    for start in track(range(0, count, step), title):
+        items = fetch(np.minimum(np.arange(start, start + step), count - 1))
+        running = _mapped(items, shared, kernel, tuple(options.items()), cost, pool)
+        # Collecting one call behind lets the host prepare items while the device works.
+        if waiting is not None:
+            yield _collected(*waiting)
+        waiting = slice(start, min(start + step, count)), running
+    if waiting is not None:
+        yield _collected(*waiting)
+
+
+def map_items(kernel: Callable[..., Any], fetch: Callable[[np.ndarray], Any], count: int, *shared: Any, **options: Any) -> Any:
+    """The results of `stream_items`, stacked."""
+    whole = None
+    for rows, part in stream_items(kernel, fetch, count, *shared, **options):
+        if rows == slice(0, count):
+            return part
+        if whole is None:
+            whole = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), part)
+        for destination, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+            destination[rows] = leaf
+    return whole
+
+
+def select(tree: T, index: Any) -> T:
+    """Index every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stack(trees: list[T]) -> T:
+    if len(trees) == 1:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], trees[0])
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def _collected(rows: slice, results: Any) -> tuple[slice, Any]:
+    return rows, jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.stop - rows.start], results)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _mapped(items: Any, shared: tuple, kernel: Callable[..., Any], options: tuple, cost: int, pool: tuple) -> Any:
+    def local(items: Any, shared: tuple) -> Any:
+        results = chunked_map(lambda item: kernel(item, *shared, **dict(options)), items, cost)
+        return jax.lax.all_gather(results, "items", tiled=True) if pool else results
+
+    if not pool:
+        return local(items, shared)
+    split, whole = PartitionSpec("items"), PartitionSpec()
+    mesh = Mesh(np.array(pool), ("items",))
+    return jax.shard_map(local, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(items, shared)

@@ -1,0 +1,165 @@
+"""y_j ~ Binomial(n_j, θ_j), θ_j ~ Beta(α, β), at the point (log(α/β), log(α + β)). BDA3 section 5.3."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.errors import ImproperPosteriorError
+from jaxhier.models import specs, validation
+from jaxhier.models.contract import Hyper, Model, Point, outer
+from jaxhier.models.priors import PositivePrior, ProportionPrior
+from jaxhier.numerics import tally
+from jaxhier.numerics.chebyshev import interpolate_outer
+from jaxhier.numerics.distributions import Beta, Binomial, expit
+from jaxhier.numerics.inversion import BetaBinomialCounts
+from jaxhier.numerics.loops import everywhere
+from jaxhier.numerics.special import deviance_term, factorial_rest, stirling_rest
+
+_HYPER = {
+    "logit_mean": Hyper("location"),
+    "log_concentration": Hyper("spread"),
+    "mean": Hyper("location", expit),
+    "concentration": Hyper("spread", np.exp),
+}
+
+
+class BetaBinomial(Model):
+    """Rates: `y` successes in `n` trials for each group.
+
+    The default prior is p(α, β) ∝ (α + β)^-2.5, which is uniform on the mean α/(α + β) and on (α + β)^-½.
+    A prior is a NumPyro distribution or a string such as "beta:2,8" or "log-normal:3,2".
+    """
+
+    name = "beta-binomial"
+    columns = ("y", "n")
+    coordinates = ("logit_mean", "log_concentration")
+    effect = Beta
+    counts = True
+
+    n: Any
+
+    def __init__(
+        self,
+        y: Any,
+        n: Any,
+        *,
+        labels: Sequence[Any] | None = None,
+        mean_prior: Any = None,
+        concentration_prior: Any = None,
+    ) -> None:
+        y, n = validation.columns(y=y, n=n)
+        validation.require_counts("y", y)
+        validation.require_counts("n", n)
+        validation.require(y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?")
+        priors = specs.parse_all(self.name, mean_prior=mean_prior, concentration_prior=concentration_prior)
+        super().__init__(
+            y=y,
+            n=n,
+            labels=labels,
+            priors=priors,
+            location_prior=ProportionPrior.of(priors["mean_prior"]),
+            spread_prior=PositivePrior.of(priors["concentration_prior"], default_power=-0.5),
+        )
+
+    @property
+    def hyper(self) -> Mapping[str, Hyper]:
+        return _HYPER
+
+    def population(self, point: Point) -> Beta:
+        return beta_at(point.location, point.spread)
+
+    def conditional(self, point: Point) -> Beta:
+        a, b = self.population(point)
+        return Beta(a + self.y, b + (self.n - self.y))
+
+    def sampling(self, x: Array) -> Binomial:
+        return Binomial(self.n, x)
+
+    def log_marginal(self, point: Point) -> Array:
+        """log C(n, y) + log B(α + y, β + n − y) − log B(α, β).
+
+        Stirling's formula turns this into minus the deviance of the table [[α, β], [y, n − y]], plus
+        remainders. Differences of log-gamma values would lose every digit by α + β = e³⁰.
+        """
+        a, b = self.population(point)
+        y, n, failures, size = self.y, self.n, self.n - self.y, a + b
+        p, q = (a + y) / (size + n), (b + failures) / (size + n)
+        excess = (a * failures - b * y) / (size + n)  # every cell is this far from what its margins expect
+        deviance = deviance_term(a, size * p, excess) + deviance_term(b, size * q, -excess)
+        deviance += deviance_term(y, n * p, -excess) + deviance_term(failures, n * q, excess)
+        posterior = stirling_rest(a + y) + stirling_rest(b + failures) - stirling_rest(size + n)
+        prior = stirling_rest(a) + stirling_rest(b) - stirling_rest(size)
+        return factorial_rest(n) - factorial_rest(y) - factorial_rest(failures) + posterior - prior - deviance
+
+    def finite_moments(self) -> Mapping[str, int]:
+        # As α + β → 0 the likelihood falls like (α + β)^K, where K groups have 0 < y < n; as it grows the
+        # likelihood levels off, which leaves the prior's tail.
+        decay = self.spread_prior.decay
+        default = self.priors is not None and self.priors["concentration_prior"].family == "default"
+        if default and not np.any((self.y > 0) & (self.y < self.n)):
+            raise ImproperPosteriorError(
+                "The posterior is improper: no group has 0 < y < n, so under the default prior nothing keeps the "
+                "concentration from 0. Give it a proper prior, such as concentration_prior = 'log-normal:3,2' "
+                "(--concentration-prior log-normal:3,2)."
+            )
+        return {"concentration": (decay > 1) + (decay > 2)}
+
+    def landmarks(self) -> tuple[float, float, float]:
+        successes, trials = self.y.sum(), self.n.sum()
+        return math.log((successes + 0.5) / (trials - successes + 0.5)), -5.0, math.log(trials + 1) + 3
+
+    def likelihood(self) -> Callable[[Point], Array]:
+        if not self._tallies_keep_precision():
+            return super().likelihood()
+        size = next(size for size in (32, 64, 128) if self.n.max() <= tally.largest_count(size))
+        return _Tallies(*(tally.tally(counts, size) for counts in (self.y, self.n - self.y, self.n)))
+
+    def _tallies_keep_precision(self) -> bool:
+        """Whether Σ_j min(α + β, n_j), which sets the tallies' rounding error, is small enough."""
+        if self.n.sum() <= 1e8:
+            return True
+        if len(self) < 1000 or self.n.max() > tally.largest_count(128):
+            return False
+        y, n = self.y[self.n > 1], self.n[self.n > 1]
+        mean = np.clip(np.mean(y / n), 1e-300, 1 - 1e-16)
+        # The moment estimate of 1/(α + β + 1), less five of its standard errors.
+        terms = ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
+        correlation = terms.mean() - 5 * terms.std() / math.sqrt(len(n))
+        return np.minimum(n, 1 / max(correlation, 1e-300)).sum() <= 2e9
+
+    def likelihood_table(self, locations: Array, spreads: Array) -> Array:
+        size, n = 96, jnp.asarray(self.n)
+
+        def interpolated() -> Array:
+            tallies = _Tallies(*(tally.traced_tally(counts, size) for counts in (self.y, n - self.y, n)))
+            return interpolate_outer(lambda first, second: outer(tallies, first, second, size), locations, spreads)
+
+        # Rounding costs each group about 1e-15 · min(α + β, n).
+        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
+        flag = everywhere(jax.lax.stop_gradient(precise))
+        return jax.lax.cond(flag, interpolated, lambda: Model.likelihood_table(self, locations, spreads))
+
+    def predictive(self, effect: Beta) -> BetaBinomialCounts:
+        return BetaBinomialCounts(self.n, effect.a, effect.b)
+
+
+def beta_at(logit_mean: Array, log_concentration: Array) -> Beta:
+    size = jnp.exp(log_concentration)
+    return Beta(*(jnp.maximum(size * jax.nn.sigmoid(x), 1e-280) for x in (logit_mean, -logit_mean)))
+
+
+class _Tallies(NamedTuple):
+    """log p(y | α, β) = T(α, y) + T(β, n − y) − T(α + β, n), where T(a, k) = log Γ(a + k)/(Γ(a) k!)."""
+
+    successes: tally.Tally
+    failures: tally.Tally
+    trials: tally.Tally
+
+    def __call__(self, point: Point) -> Array:
+        a, b = beta_at(point.location, point.spread)
+        return self.successes(a) + self.failures(b) - self.trials(jnp.exp(point.spread))

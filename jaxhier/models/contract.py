@@ -1,0 +1,241 @@
+"""What a hierarchical model must state. The engines use nothing else."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.errors import InputError
+from jaxhier.models import validation
+from jaxhier.models.priors import PositivePrior
+from jaxhier.models.specs import Spec
+from jaxhier.numerics.distributions import Effect, Normal, Observation
+from jaxhier.numerics.loops import bucket, chunked_map
+
+
+class Point(NamedTuple):
+    """A value of the hyperparameters, on the real line.
+
+    Where the location integrates analytically, a point may stand for all of p(location | spread, y), which
+    is then location + root · N(0, I).
+    """
+
+    location: Any
+    spread: Any
+    root: Any = 0.0
+
+
+class Hyper(NamedTuple):
+    """A reported hyperparameter: an increasing NumPy function of the spread or of one coefficient."""
+
+    axis: Literal["location", "spread"]
+    transform: Callable[[np.ndarray], np.ndarray] = np.positive
+    coefficient: int = 0
+
+
+def _host_only(default: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"leaf": False})
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Model(ABC):
+    """y_j ~ sampling(θ_j), θ_j ~ population(point), point ~ prior.
+
+    A subclass becomes a frozen dataclass and a pytree whose leaves are its annotated fields, so new data of
+    the same shape compiles nothing. Methods take one point and return arrays over the groups.
+    """
+
+    name: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]]  # the fields with one entry for each group: y, then its size
+    coordinates: ClassVar[tuple[str, str]]  # the names of a point's location and spread
+    effect: ClassVar[type[Effect]]  # the family of `population` and `conditional`
+    counts: ClassVar[bool] = False  # whether y is a count
+    gridded: ClassVar[bool] = True  # whether the location is a scalar or integrates analytically
+
+    y: Any
+    location_prior: Any
+    spread_prior: PositivePrior
+    labels: np.ndarray | None = _host_only(None)
+    priors: Mapping[str, Spec] | None = _host_only(None)
+    names: tuple[str, ...] = _host_only(())  # of the covariates' coefficients
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
+        leaves = [field.name for field in dataclasses.fields(cls) if field.metadata.get("leaf", True)]
+        jax.tree_util.register_pytree_node(
+            cls,
+            lambda model: ([vars(model)[name] for name in leaves], None),
+            lambda _, values: cls._assemble(dict(zip(leaves, values, strict=True))),
+        )
+
+    def __init__(self, *, labels: Sequence[Any] | None = None, **fields: Any) -> None:
+        """Store fields that the subclass has checked. JAX rebuilds models without calling this."""
+        vars(self).update(fields, labels=validation.labels(labels, len(fields["y"])))
+
+    # ---- The mathematics ----
+
+    @property
+    @abstractmethod
+    def hyper(self) -> Mapping[str, Hyper]:
+        """The hyperparameters to report."""
+
+    @abstractmethod
+    def log_marginal(self, point: Point) -> Array:
+        """log p(y_j | point), with θ_j integrated out."""
+
+    @abstractmethod
+    def population(self, point: Point) -> Effect:
+        """p(θ_j | point)."""
+
+    @abstractmethod
+    def conditional(self, point: Point) -> Effect:
+        """p(θ_j | point, y_j)."""
+
+    @abstractmethod
+    def sampling(self, x: Array) -> Observation:
+        """p(y_j | θ_j), where x is θ on the real line."""
+
+    @abstractmethod
+    def finite_moments(self) -> Mapping[str, int]:
+        """How many of the mean and sd exist, for hyperparameters and "new_group" that lack some.
+
+        Raises ImproperPosteriorError when the posterior cannot be normalised.
+        """
+
+    @abstractmethod
+    def landmarks(self) -> tuple[float, float, float]:
+        """A location that suits the data, and two spreads between which the likelihood does its bending."""
+
+    def log_prior(self, point: Point) -> Array:
+        return self.location_prior(point.location) + self.spread_prior(point.spread)
+
+    def coefficients(self, point: Point) -> Normal:
+        """The location parameters on the user's scale, as a vector."""
+        return Normal(jnp.atleast_1d(point.location), jnp.atleast_1d(point.root))
+
+    def estimate(self, y: Any) -> Any:
+        """Each group's raw estimate of θ from an outcome y. Only `informative` groups have one."""
+        return y / (self.size + (self.size == 0)) if self.counts else y
+
+    def new_group(self) -> Self:
+        """A model whose one group stands for an unobserved one: `population` is all that is asked of it."""
+        return self.take(slice(1))
+
+    # ---- Faster routes that a model may supply; each has a plain statement here or in the tests ----
+
+    def likelihood(self) -> Callable[[Point], Array]:
+        """Σ_j log_marginal as a pytree, whose shapes change rarely as the data do."""
+        distinct, _, times = self.distinct()
+        padding = np.minimum(np.arange(bucket(len(times))), len(times) - 1)
+        weights = np.zeros(len(padding))
+        weights[: len(times)] = times
+        return Weighted(distinct.take(padding, labelled=False), weights)
+
+    def likelihood_table(self, locations: Array, spreads: Array) -> Array:
+        """Σ_j log_marginal on the outer product of two axes."""
+        return outer(lambda point: jnp.sum(self.log_marginal(point)), locations, spreads, len(self))
+
+    def predictive(self, effect: Any) -> Any:
+        """p(y_j) with θ_j ~ `effect` integrated out, if it has a form that is quicker to draw from."""
+        return None
+
+    def held_out(self, point: Point) -> tuple[Array, Array]:
+        """log p(y_j | point, other groups) and the mean of the first coefficient without group j."""
+        return self.log_marginal(point), self.coefficients(point).mean[0]
+
+    # ---- The same for every model ----
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __repr__(self) -> str:
+        priors = "".join(f", {name}={str(spec)!r}" for name, spec in (self.priors or {}).items())
+        return f"{type(self).__name__}({np.shape(self.y)[-1]} groups{priors})"
+
+    @property
+    def size(self) -> Any:
+        """The second column: each group's number of trials, standard error or exposure."""
+        return getattr(self, self.columns[1])
+
+    @property
+    def informative(self) -> Any:
+        return self.size > 0
+
+    @property
+    def proper(self) -> bool:
+        """Whether every prior is proper."""
+        return self.priors is not None and all(spec.proper for spec in self.priors.values())
+
+    def group_labels(self) -> list[str]:
+        return [str(row + 1) for row in range(len(self))] if self.labels is None else self.labels.tolist()
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields changed, unchecked."""
+        return self._assemble(vars(self) | fields)
+
+    def take(self, rows: Any, labelled: bool = True) -> Self:
+        """The model of some of the groups."""
+        labels = self.labels[rows] if labelled and self.labels is not None else None
+        return self.replace(labels=labels, **{name: getattr(self, name)[rows] for name in self.columns})
+
+    def distinct(self) -> tuple[Self, Any, np.ndarray]:
+        """The model of the distinct groups, the index of each group among them, and how often each occurs."""
+        if not self.counts or len(self.columns) > 2 or len(self) <= 16:
+            return self, slice(None), np.ones(len(self))
+        order = np.lexsort((self.y, self.size))
+        y, size = self.y[order], self.size[order]
+        first = np.append(True, (y[1:] != y[:-1]) | (size[1:] != size[:-1]))
+        index = np.empty(len(self), np.intp)
+        index[order] = np.cumsum(first) - 1
+        return self.take(order[first], labelled=False), index, np.bincount(index).astype(float)
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments from which the constructor builds this model."""
+        return {name: getattr(self, name) for name in self.columns} | {"labels": self.labels, **(self.priors or {})}
+
+    def with_priors(self, **priors: Any) -> Self:
+        """The same data under other priors."""
+        for name in priors.keys() - (self.priors or {}).keys():
+            raise InputError(f"{self.name} has no {name}. Its priors are: {', '.join(self.priors or {})}.")
+        return type(self)(**self.arguments() | priors)
+
+    @classmethod
+    def _assemble(cls, fields: Mapping[str, Any]) -> Self:
+        model = object.__new__(cls)
+        vars(model).update(fields)
+        return model
+
+
+class Collapsible(Model):
+    """A model whose location, given the spread, has a normal posterior in closed form."""
+
+    @abstractmethod
+    def collapse(self, spread: Array, weights: Array) -> tuple[Array, Point]:
+        """log p(y, spread) with the location integrated out, and the point for p(location | spread, y).
+
+        Each group counts `weights` times.
+        """
+
+
+class Weighted(NamedTuple):
+    """The likelihood of groups that each count some number of times, padding not at all."""
+
+    groups: Any
+    times: Any
+
+    def __call__(self, point: Point) -> Array:
+        return jnp.sum(self.times * self.groups.log_marginal(point))
+
+
+def outer(function: Callable[[Point], Array], locations: Array, spreads: Array, cost: int) -> Array:
+    """`function` on the outer product of two axes, in bounded memory."""
+
+    def row(location: Array) -> Array:
+        return chunked_map(lambda spread: function(Point(location, spread)), spreads, cost)
+
+    return chunked_map(row, locations, cost * len(spreads))

@@ -1,0 +1,139 @@
+"""Priors as a family name and its numbers, such as `half-normal:0.5`. Imports no JAX."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from jaxhier.errors import InputError
+
+PARAMETERS: dict[str, tuple[str, ...]] = {
+    "flat": (),
+    "default": (),
+    "uniform": ("low", "high"),
+    "half-normal": ("scale",),
+    "half-cauchy": ("scale",),
+    "half-t": ("df", "scale"),
+    "exponential": ("rate",),
+    "gamma": ("shape", "rate"),
+    "log-normal": ("mean", "sd"),
+    "pareto": ("low", "shape"),
+    "normal": ("mean", "sd"),
+    "beta": ("a", "b"),
+    "logit-normal": ("mean", "sd"),
+}
+POSITIVE = ("uniform", "half-normal", "half-cauchy", "half-t", "exponential", "gamma", "log-normal", "pareto")
+
+# NumPyro's class for a family, and the attributes that hold its numbers.
+_NUMPYRO = {
+    "uniform": ("Uniform", "low", "high"),
+    "half-normal": ("HalfNormal", "scale"),
+    "half-cauchy": ("HalfCauchy", "scale"),
+    "exponential": ("Exponential", "rate"),
+    "gamma": ("Gamma", "concentration", "rate"),
+    "log-normal": ("LogNormal", "loc", "scale"),
+    "pareto": ("Pareto", "scale", "alpha"),
+    "normal": ("Normal", "loc", "scale"),
+    "beta": ("Beta", "concentration1", "concentration0"),
+}
+
+
+class Spec(NamedTuple):
+    family: str  # a key of PARAMETERS, or "custom"
+    numbers: tuple[float, ...] = ()
+    custom: Any = None  # any other NumPyro distribution
+
+    def __str__(self) -> str:
+        if self.custom is not None:
+            return type(self.custom).__name__
+        numbers = ",".join(repr(number).removesuffix(".0") for number in self.numbers)
+        return f"{self.family}:{numbers}" if numbers else self.family
+
+    @property
+    def proper(self) -> bool:
+        return self.family not in ("flat", "default") and type(self.custom).__name__ != "ImproperUniform"
+
+    def distribution(self) -> Any:
+        """The NumPyro distribution of a proper prior."""
+        from numpyro import distributions as dist
+
+        if self.custom is not None:
+            return self.custom
+        if self.family == "half-t":
+            return dist.FoldedDistribution(dist.StudentT(self.numbers[0], 0.0, self.numbers[1]))
+        if self.family == "logit-normal":
+            return dist.TransformedDistribution(dist.Normal(*self.numbers), dist.transforms.SigmoidTransform())
+        return getattr(dist, _NUMPYRO[self.family][0])(*self.numbers)
+
+
+def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
+    """The Spec of a string or a NumPyro distribution. `None` gives the first of `families`."""
+    if prior is None:
+        return Spec(next(iter(families)))
+    spec = prior if isinstance(prior, Spec) else _read(prior, name) if isinstance(prior, str) else _recognise(prior, name)
+    if spec == Spec("uniform"):
+        spec = Spec("beta", (1.0, 1.0)) if "beta" in families else Spec("flat")
+    if spec == Spec("uniform", (0.0, 1.0)) and "beta" in families:
+        spec = Spec("beta", (1.0, 1.0))
+    if spec.family not in families:
+        choices = ", ".join(_usage(family) for family in families if family != "custom")
+        raise InputError(f"{name}: {str(spec)!r} is not a prior for this parameter. Choose from: {choices}.")
+    if spec.custom is None:
+        _check_numbers(spec, name)
+    return spec
+
+
+def _usage(family: str) -> str:
+    return f"{family}:{','.join(PARAMETERS[family]).upper()}".rstrip(":")
+
+
+def _read(text: str, name: str) -> Spec:
+    family, _, numbers = text.strip().lower().replace("_", "-").partition(":")
+    try:
+        return Spec(family.strip(), tuple(map(float, numbers.split(","))) if numbers else ())
+    except ValueError:
+        raise InputError(f"{name}: {text!r} should be a family and its numbers, like half-normal:0.5.") from None
+
+
+def _recognise(prior: Any, name: str) -> Spec:
+    if not hasattr(prior, "log_prob") or prior.batch_shape or prior.event_shape:
+        raise InputError(f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution.")
+    for family, (title, *attributes) in _NUMPYRO.items():
+        if type(prior).__name__ == title and type(prior).__module__.startswith("numpyro."):
+            return Spec(family, tuple(float(getattr(prior, attribute)) for attribute in attributes))
+    return Spec("custom", custom=prior)
+
+
+def _check_numbers(spec: Spec, name: str) -> None:
+    if len(spec.numbers) != len(PARAMETERS[spec.family]):
+        raise InputError(f"{name}: write {str(spec)!r} as {_usage(spec.family)}.")
+    for parameter, number in zip(PARAMETERS[spec.family], spec.numbers, strict=True):
+        free = parameter == "mean" or (spec.family, parameter, number) == ("uniform", "low", 0)
+        if not math.isfinite(number) or not (free or 1e-50 <= number <= 1e50):
+            wanted = "finite" if parameter == "mean" else "positive, between 1e-50 and 1e50"
+            raise InputError(f"{name}: the {parameter} of {str(spec)!r} must be {wanted}.")
+    if spec.family == "uniform" and spec.numbers[0] >= spec.numbers[1]:
+        raise InputError(f"{name}: the low end of {str(spec)!r} must be below the high end.")
+
+
+# For each model, its prior arguments and their families, the default first.
+_SPREAD = (*POSITIVE, "custom")
+_NORMAL = {"mu_prior": ("flat", "normal"), "tau_prior": ("flat", *_SPREAD), "coefficient_prior": ("flat", "normal")}
+_BETA = {
+    "mean_prior": ("default", "beta", "logit-normal"),
+    "concentration_prior": ("default", *_SPREAD),
+    "coefficient_prior": ("flat", "normal"),
+}
+_GAMMA = {"mean_prior": ("default", "log-normal", "gamma", "exponential", "half-normal"), "cv_prior": _SPREAD}
+FAMILIES: dict[str, dict[str, tuple[str, ...]]] = {
+    "beta-binomial": _BETA,
+    "normal-normal": _NORMAL,
+    "gamma-poisson": _GAMMA,
+}
+
+
+def parse_all(model: str, **priors: Any) -> dict[str, Spec]:
+    """The Specs of a bundled model's prior arguments."""
+    families = FAMILIES[model]
+    for name in priors.keys() - families.keys():
+        raise InputError(f"{model} has no {name}. Its priors are: {', '.join(families)}.")
+    return {name: parse(prior, name, families[name]) for name, prior in priors.items()}

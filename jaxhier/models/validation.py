@@ -1,0 +1,77 @@
+"""Checks on a model's columns. Each failure names the row and the column."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxhier import limits
+from jaxhier.errors import InputError, RowError
+
+LARGEST_COUNT = 1e15
+
+
+def columns(**named: Any) -> list[Any]:
+    """Finite float64 copies of equally long columns. A scalar after the first stands for every group."""
+    if any(isinstance(values, jax.core.Tracer) for values in named.values()):
+        return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
+    first, *_ = named
+    arrays = [_floats(name, values) for name, values in named.items()]
+    arrays[0] = np.atleast_1d(arrays[0])
+    size = len(arrays[0])
+    if size == 0:
+        raise InputError("There are no groups: the data are empty.")
+    for index, (name, array) in enumerate(zip(named, arrays, strict=True)):
+        if array.ndim == 0:
+            array = arrays[index] = np.full(size, array)
+        if array.ndim != 1:
+            raise InputError(f"{name} must hold one number for each group, but has shape {array.shape}.")
+        if len(array) != size:
+            raise InputError(f"{first} has {size} values but {name} has {len(array)}.")
+        require(np.isfinite(array), name, array, "the value is missing or not finite ({})")
+        array.flags.writeable = False
+    return arrays
+
+
+def _floats(name: str, values: Any) -> np.ndarray:
+    limits.require("groups", len(values) if np.ndim(values) else 1)
+    if np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        for index, value in enumerate(np.ravel(np.array(values, dtype=object))):
+            try:
+                float(value)
+            except (TypeError, ValueError):
+                raise RowError(index, name, f"{value!r} is not a number") from None
+        raise
+
+
+def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], str]) -> None:
+    """Raise for the first row where `holds` is false. `problem` is a template for the value, or takes the row."""
+    if isinstance(holds, jax.core.Tracer) or holds.all():
+        return
+    index = int(np.argmin(holds))
+    raise RowError(index, name, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))
+
+
+def require_counts(name: str, values: Any) -> None:
+    require(values >= 0, name, values, "a count cannot be negative, but this is {}")
+    require(values % 1 == 0, name, values, "{} is not a whole number; give counts, not proportions or rates")
+    require(values <= LARGEST_COUNT, name, values, "{} is above the limit of 1e15")
+
+
+def require_scale(name: str, values: Any) -> None:
+    require(values > 0, name, values, "must be positive, but is {}")
+    require((values >= 1e-50) & (values <= 1e50), name, values, "{} is outside the limits of 1e-50 to 1e50")
+
+
+def labels(names: Sequence[Any] | None, size: int) -> np.ndarray | None:
+    if names is None:
+        return None
+    if len(names) != size:
+        raise InputError(f"There are {size} groups but {len(names)} labels.")
+    return np.fromiter(map(str, names), dtype=object, count=size)

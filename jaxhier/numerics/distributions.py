@@ -1,0 +1,189 @@
+"""The distributions that models are written in.
+
+`Normal`, `Beta` and `Gamma` describe an effect θ. Each works on the real line, through x = θ, logit θ or
+log θ, where neither a tiny shape nor a huge one loses digits. `Normal`, `Binomial` and `Poisson` describe
+an observation. All are pytrees whose parameters broadcast.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.numerics import random
+from jaxhier.numerics.special import (
+    HALF_LOG_2PI,
+    beta_score,
+    deviance_term,
+    factorial_rest,
+    stirling_rest,
+)
+
+
+def _shape(distribution: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    return jnp.broadcast_shapes(shape, *map(jnp.shape, distribution))
+
+
+def expit(x: Any, xp: Any = np) -> Any:
+    """1 / (1 + e⁻ˣ), in NumPy or in jax.numpy."""
+    return jax.nn.sigmoid(x) if xp is jnp else np.exp(-np.logaddexp(0, -x))
+
+
+class Normal(NamedTuple):
+    mean: Any
+    sd: Any
+
+    @property
+    def variance(self) -> Array:
+        return self.sd**2
+
+    @staticmethod
+    def constrain(x: Any, xp: Any = np) -> Any:
+        """θ from its value x on the real line."""
+        return x
+
+    @staticmethod
+    def unconstrain(theta: np.ndarray) -> np.ndarray:
+        return theta
+
+    def log_density(self, x: Array) -> Array:
+        """The log density of x."""
+        return -0.5 * ((x - self.mean) / self.sd) ** 2 - jnp.log(self.sd) - HALF_LOG_2PI
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        """Draws of x."""
+        return self.mean + self.sd * random.normal(key, _shape(self, shape))
+
+    def score(self, x: Array) -> tuple[Array, Array]:
+        """ζ = Φ⁻¹(CDF(x)) and dζ/dx."""
+        slope = 1 / self.sd
+        return (x - self.mean) * slope, slope
+
+    def outline(self) -> tuple[Array, Array, Array]:
+        """Roughly, the mean of x, its sd, and its third cumulant over its variance."""
+        return self.mean, self.sd, jnp.zeros_like(self.sd)
+
+
+class Beta(NamedTuple):
+    a: Any
+    b: Any
+
+    @property
+    def mean(self) -> Array:
+        return self.a / (self.a + self.b)
+
+    @property
+    def variance(self) -> Array:
+        total = self.a + self.b
+        return self.mean * (self.b / total) / (total + 1)
+
+    @staticmethod
+    def constrain(x: Any, xp: Any = np) -> Any:
+        return expit(x, xp)
+
+    @staticmethod
+    def unconstrain(theta: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(np.clip(theta, 0, 1)) - np.log1p(-np.clip(theta, 0, 1))
+
+    def log_density(self, x: Array) -> Array:
+        a, b, total = self.a, self.b, self.a + self.b
+        offset = x - jnp.log(a / b)
+        # total · log(m e^{k·offset} + k e^{−m·offset}), factored about its larger term.
+        share = jnp.where(offset > 0, b, a) / total
+        distance = jnp.where(offset > 0, offset, -offset)
+        deviance = total * (share * distance + jnp.log1p(share * jnp.expm1(-distance)))
+        return stirling_rest(total) - stirling_rest(a) - stirling_rest(b) - deviance
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        return random.logit_beta(key, self.a, self.b, _shape(self, shape))
+
+    def score(self, x: Array) -> tuple[Array, Array]:
+        return beta_score(x, self.a, self.b)
+
+    def outline(self) -> tuple[Array, Array, Array]:
+        i, j = 1 / jnp.maximum(self.a, 0.3), 1 / jnp.maximum(self.b, 0.3)
+        variance = i + j + (i * i + j * j) / 2
+        return jnp.log(j / i) + (j - i) / 2, jnp.sqrt(variance), (j * j * (1 + j) - i * i * (1 + i)) / variance
+
+
+class Gamma(NamedTuple):
+    shape: Any
+    log_rate: Any
+
+    @property
+    def mean(self) -> Array:
+        return self.shape * jnp.exp(-self.log_rate)
+
+    @property
+    def variance(self) -> Array:
+        return self.mean**2 / self.shape
+
+    @staticmethod
+    def constrain(x: Any, xp: Any = np) -> Any:
+        return xp.exp(xp.minimum(x, 700.0))
+
+    @staticmethod
+    def unconstrain(theta: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(theta, 0))
+
+    def log_density(self, x: Array) -> Array:
+        offset = x + self.log_rate - jnp.log(self.shape)
+        return self.shape * (offset - jnp.expm1(offset)) - stirling_rest(self.shape)
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        return random.log_gamma(key, self.shape, _shape(self, shape)) - self.log_rate
+
+    def score(self, x: Array) -> tuple[Array, Array]:
+        b = 1e18 * (1 + self.shape)  # b · Beta(a, b) is Gamma(a) to the last digit
+        return beta_score(jnp.clip(x + self.log_rate - jnp.log(b), -700, 0), self.shape, b)
+
+    def outline(self) -> tuple[Array, Array, Array]:
+        centre, sd, lean = Beta(self.shape, 1e150).outline()
+        return centre + jnp.log(1e150) - self.log_rate, sd, lean
+
+
+class Binomial(NamedTuple):
+    n: Any
+    logit: Any
+
+    @property
+    def mean(self) -> Array:
+        return self.n * jax.nn.sigmoid(self.logit)
+
+    @property
+    def variance(self) -> Array:
+        return self.mean * jax.nn.sigmoid(-self.logit)
+
+    def log_density(self, y: Array) -> Array:
+        logit = jnp.clip(self.logit, -650, 650)
+        p, q, failures = jax.nn.sigmoid(logit), jax.nn.sigmoid(-logit), self.n - y
+        excess = y * q - failures * p
+        deviance = deviance_term(y, self.n * p, excess) + deviance_term(failures, self.n * q, -excess)
+        return factorial_rest(self.n) - factorial_rest(y) - factorial_rest(failures) - deviance
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        rarer = random.binomial(key, self.n, jax.nn.sigmoid(-jnp.abs(self.logit)), _shape(self, shape))
+        return jnp.where(self.logit > 0, self.n - rarer, rarer)
+
+
+class Poisson(NamedTuple):
+    mean: Any
+
+    @property
+    def variance(self) -> Array:
+        return self.mean
+
+    def log_density(self, y: Array) -> Array:
+        excess = y - self.mean
+        return excess - deviance_term(y, jnp.maximum(self.mean, 1e-290), excess) - factorial_rest(y)
+
+    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+        return random.poisson(key, self.mean, _shape(self, shape))
+
+
+Effect = Normal | Beta | Gamma
+Observation = Normal | Binomial | Poisson

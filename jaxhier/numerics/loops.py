@@ -1,0 +1,73 @@
+"""Loops that keep temporaries small enough for the device, and shapes few enough to compile once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@functools.cache
+def _elements_on(device: Any) -> int:
+    if device.platform == "cpu":
+        return 2**15  # a few such temporaries fit a core's cache
+    # A kernel holds some dozens of float64 temporaries at once.
+    return min(2**26, (device.memory_stats() or {}).get("bytes_limit", 2**32) // 2**10)
+
+
+def current_device() -> Any:
+    """The device that JAX would use now."""
+    device = jax.config.jax_default_device
+    return jax.local_devices(backend=device)[0] if device is None or isinstance(device, str) else device
+
+
+def fitting(cost: int) -> int:
+    """How many items of `cost` array elements to work on at once: a power of two, or all if free."""
+    return 1 << max(0, (_elements_on(current_device()) // cost).bit_length() - 1) if cost else 2**62
+
+
+def bucket(size: int, least: int = 16) -> int:
+    """The padded length for `size` items: a power of two or, from 1,024 on, at most a quarter more."""
+    power = max(least, 1 << (size - 1).bit_length())
+    return power if power <= 1024 else -(-size // (power // 8)) * (power // 8)
+
+
+def chunked_map(function: Callable[[Any], Any], items: Any, cost: int) -> Any:
+    """`vmap(function)(items)`, a few items at a time when each takes `cost` array elements."""
+    count, width = len(jax.tree.leaves(items)[0]), fitting(cost)
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], items)))
+    if count <= width:
+        return jax.vmap(function)(items)
+    if width == 1:
+        return jax.lax.map(function, items)
+
+    def split(leaf: Array) -> Array:
+        # Padding, unlike lax.map's own remainder, compiles the function once.
+        padding = [(0, -count % width)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(-1, width, *leaf.shape[1:])
+
+    results = jax.lax.map(jax.vmap(function), jax.tree.map(split, items))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def sum_blocks(function: Callable[[Any], Array], blocks: Any, count: Array, shape: tuple[int, ...]) -> Array:
+    """The sum of `function` over the first `count` blocks. The count is data, so it compiles nothing."""
+
+    def add(index: Array, total: Array) -> Array:
+        return total + function(jax.tree.map(lambda leaf: leaf[index], blocks))
+
+    return jax.lax.fori_loop(0, count, add, jnp.zeros(shape))
+
+
+@jax.custom_batching.custom_vmap
+def everywhere(flag: Array) -> Array:
+    """`flag`, or under `vmap` whether it holds for the whole batch, so that a `cond` stays a branch."""
+    return flag
+
+
+@everywhere.def_vmap
+def _everywhere_in_batch(axis_size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return everywhere(flag.all()), False

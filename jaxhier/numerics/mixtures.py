@@ -1,0 +1,128 @@
+"""Distribution functions and quantiles of mixtures over the rows of a quadrature grid.
+
+Within a row, let η be the normal score of the mixing variable, and ζ(η) the normal score of x under the
+component at η. Then P(X ≤ x) = P(Z ≤ ζ(η)) for independent standard normals Z and η. When components are
+narrow their CDF is a step in η, which no fixed rule integrates, but ζ stays smooth and nearly linear. So
+a few nodes give ζ, and the probability under that boundary is integrated along the boundary.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.polynomial import hermite_e
+
+from jaxhier.numerics.special import normal_cdf, normal_pdf, normal_score
+
+_WIDEST_SCORE = 4.5
+_ALONG, _ALONG_WEIGHTS = hermite_e.hermegauss(6)
+
+
+class Tail(NamedTuple):
+    """A mixture's CDF at x, and what is needed to invert it and to judge it."""
+
+    cdf: Array
+    density: Array
+    row_error: Array  # the change in `cdf` when every second row is dropped
+    node_error: Array  # the share of `cdf` that the last term of ζ's polynomial makes
+
+
+@functools.cache
+def score_nodes(count: int) -> np.ndarray:
+    """The values of η at which a row's components are evaluated."""
+    nodes = hermite_e.hermegauss(count)[0]
+    return nodes * min(1.0, _WIDEST_SCORE / max(nodes[-1], 1.0))
+
+
+@functools.cache
+def _fits(count: int) -> np.ndarray:
+    """The map from values at the nodes to power coefficients, then the overall slope and the last term."""
+    nodes = score_nodes(count)
+    to_hermite = np.linalg.inv(hermite_e.hermevander(nodes, count - 1))
+    last = np.sqrt(np.mean(hermite_e.hermevander(np.linspace(-2.5, 2.5, 11), count - 1)[:, -1] ** 2))
+    return np.vstack([np.linalg.inv(np.vander(nodes, increasing=True)), to_hermite[1], to_hermite[-1] * last])
+
+
+def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
+    """P(X ≤ x), its derivative and its error, from ζ and dζ/dx at the `score_nodes` on the first axis."""
+    count = len(score)
+    if count == 1:
+        return normal_cdf(score[0]), normal_pdf(score[0]) * slope[0], jnp.zeros_like(score[0])
+    fits = jnp.tensordot(_fits(count), jnp.stack([score, slope], axis=1), axes=1)
+    powers, slope_powers, tilt, last = fits[:count, 0], fits[:count, 1], fits[count, 0], fits[count + 1, 0]
+    cos = jax.lax.rsqrt(1 + tilt * tilt)
+    sin, edge = tilt * cos, score_nodes(count)[-1]
+    along = _ALONG.reshape(-1, *[1] * tilt.ndim)
+
+    def boundary(eta: Array) -> tuple[Array, Array]:
+        """ζ, continued as a line past the last node, and how fast the boundary advances with η."""
+        inside = jnp.clip(eta, -edge, edge)
+        value, derivative = _polynomial(powers, inside)
+        derivative = jnp.where(eta == inside, derivative, tilt)
+        return value + tilt * (eta - inside), jnp.maximum(cos + derivative * sin, 0.1 / cos)
+
+    def newton(_: Array, eta: Array) -> Array:
+        zeta, advance = boundary(eta)
+        return eta - (eta * cos + zeta * sin - along) / advance
+
+    eta = jax.lax.fori_loop(0, 3, newton, (along - powers[0] * sin) * cos)
+    zeta, advance = boundary(eta)
+    eta_error = (eta * cos + zeta * sin - along) / advance
+    across = zeta * cos - eta * sin - eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
+    height = normal_pdf(across)
+    rate = jnp.abs(_polynomial(slope_powers, jnp.clip(eta, -edge, edge))[0]) / advance
+    weights = (_ALONG_WEIGHTS / _ALONG_WEIGHTS.sum()).reshape(along.shape)
+    cdf, density, height = (jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height))
+    return cdf, density, jnp.abs(last * sin ** (count - 1)) * cos * height
+
+
+def _polynomial(powers: Array, x: Array) -> tuple[Array, Array]:
+    value, derivative = powers[-1], jnp.zeros_like(x)
+    for degree in range(len(powers) - 2, -1, -1):
+        value, derivative = value * x + powers[degree], derivative * x + value
+    return value, derivative
+
+
+class Solution(NamedTuple):
+    x: Array
+    row_error: Array  # both in units of x, and infinite if the search failed
+    node_error: Array
+
+
+def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Array, limit: Array) -> Solution:
+    """The x within ±limit at which Φ⁻¹(tail(x).cdf) equals `score`, elementwise.
+
+    Newton's method within a bracket, on axes that make light and heavy tails alike nearly straight.
+    """
+    scale = 3 * scale
+    lowest, highest = jnp.arcsinh((-limit - start) / scale), jnp.arcsinh((limit - start) / scale)
+
+    def position(t: Array) -> tuple[Array, Array]:
+        grown = jnp.exp(t)
+        return start + scale * (grown - 1 / grown) / 2, scale * (grown + 1 / grown) / 2
+
+    def step(state: tuple) -> tuple:
+        count, done, t, low, high, errors = state
+        x, stretch = position(t)
+        here = tail(x)
+        reached = normal_score(jnp.log(jnp.clip(here.cdf, 1e-15, 1)))
+        miss = score - reached
+        low, high = jnp.where(miss > 0, t, low), jnp.where(miss > 0, high, t)
+        density = jnp.maximum(here.density, 1e-300)
+        moved = t + jnp.clip(miss * normal_pdf(reached) / (density * stretch), -2, 2)
+        # Bisecting now and then ends the cycles that Newton's method can enter between two modes.
+        bisect = (moved < low) | (moved > high) | ((count > 8) & (count % 2 == 0) & jnp.isfinite(high - low))
+        settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(moved - t) < 1.5e-3)
+        moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
+        pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
+        found = jnp.where(pinned & ~settled, 0.0, jnp.stack([jnp.abs(here.row_error), here.node_error]) / density)
+        return count + 1, done | settled | pinned, jnp.where(done, t, moved), low, high, jnp.where(done, errors, found)
+
+    zero = jnp.zeros_like(start)
+    state = (0, zero > 0, zero, zero - jnp.inf, zero + jnp.inf, jnp.stack([zero, zero]))
+    _, done, t, _, _, errors = jax.lax.while_loop(lambda s: (s[0] < 120) & ~s[1].all(), step, state)
+    return Solution(position(t)[0], *jnp.where(done, errors, jnp.inf))

@@ -1,0 +1,130 @@
+"""Special functions that keep their accuracy where differences of `gammaln` and `betainc` lose it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+STIRLING_FROM = 8  # the series below is good to 1e-14 from here on
+_SADDLEPOINT_FROM = 80.0  # with both shapes above this, the saddlepoint score errs by about 1e-5
+_FRACTION_TERMS = 16
+
+
+def horner(x: ArrayLike, coefficients: tuple[float, ...]) -> Array:
+    """The polynomial with these coefficients, constant term first."""
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def stirling_series(x: Array) -> Array:
+    """log Γ(x) − (x − ½) log x + x − ½ log 2π, for x ≥ STIRLING_FROM."""
+    r = 1 / x
+    return r * horner(r * r, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360))
+
+
+def stirling_rest(x: Array) -> Array:
+    """log Γ(x) − x log x + x, for any x > 0, without cancellation."""
+    small = x < STIRLING_FROM
+    low = jnp.where(small, x, 1.0)
+    shifted = jnp.where(small, x + STIRLING_FROM, x)
+    pair = low * (low + 7)  # x(x+1)…(x+7) is a product of four such pairs
+    rising = pair * (pair + 6) * (pair + 10) * (pair + 12)
+    factor = jnp.where(small, (low + STIRLING_FROM) ** 8 / jnp.maximum(rising, 1e-300), 1.0)
+    shift = jnp.where(small, low * jnp.log1p(STIRLING_FROM / low) - STIRLING_FROM, 0.0)
+    return stirling_series(shifted) + jnp.log(factor * jax.lax.rsqrt(shifted)) + shift + HALF_LOG_2PI
+
+
+def factorial_rest(k: Array) -> Array:
+    """log k! − k log k + k, for k ≥ 0."""
+    positive = jnp.where(k > 0, k, 1.0)
+    return jnp.where(k > 0, stirling_rest(positive) + jnp.log(positive), 0.0)
+
+
+def deviance_term(cell: Array, expected: Array, excess: Array) -> Array:
+    """cell · log(cell / expected), given excess = cell − expected to full precision."""
+    above = excess >= 0
+    smaller = jnp.where(cell > 0, jnp.where(above, expected, cell), 1.0)
+    return jnp.where(above, cell, -cell) * jnp.log1p(jnp.where(above, excess, -excess) / smaller)
+
+
+def normal_cdf(z: Array) -> Array:
+    return 0.5 * jax.lax.erfc(z * -math.sqrt(0.5))
+
+
+def normal_pdf(z: Array) -> Array:
+    return jnp.exp(-0.5 * z * z - HALF_LOG_2PI)
+
+
+def normal_score(log_p: Array) -> Array:
+    """Φ⁻¹(p) from log p, which may lie far below the underflow of p.
+
+    The rational approximation of Odeh and Evans (1974, Applied Statistics 23:96): within 2e-8 down to
+    p = 1e-20, and smooth beyond.
+    """
+    upper = log_p > math.log(0.5)
+    log_tail = jnp.where(upper, jnp.log(jnp.maximum(1 - jnp.exp(log_p), 1e-15)), log_p)
+    t = jnp.sqrt(-2 * log_tail)
+    r = jnp.minimum(t, 1e30)
+    top = horner(r, (0.322232431088, 1.0, 0.342242088547, 0.0204231210245, 4.53642210148e-5))
+    bottom = horner(r, (0.099348462606, 0.588581570495, 0.531103462366, 0.10353775285, 0.0038560700634))
+    return jnp.where(upper, 1.0, -1.0) * (t - top / bottom)
+
+
+def beta_score(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """ζ = Φ⁻¹(P(logit θ ≤ x)) for θ ~ Beta(a, b), and dζ/dx.
+
+    Good to about 1e-5 for any shapes, and finite however far x lies in a tail.
+    """
+    total = a + b
+    m, k = jnp.maximum(a / total, 1e-280), jnp.maximum(b / total, 1e-280)
+    p, q = 1 / (1 + jnp.exp(-x)), 1 / (1 + jnp.exp(x))
+    gap = m * q - k * p  # m − p, exact near 0 and near 1
+    (left, left_slope), (right, right_slope) = _bend(p / m, gap / m), _bend(q / k, -gap / k)
+    ratio = k * left + m * right  # the deviance over its quadratic approximation
+    root = -gap * jnp.sqrt(ratio / (m * k)) * jnp.sqrt(total)
+    root_slope = jnp.sqrt(total * m * k / ratio)
+
+    # Barndorff-Nielsen's r*, arranged so that nothing cancels at x = logit m.
+    log_factor = jnp.where(jnp.abs(ratio - 1) < 1e-5, 1.5 - ratio / 2, jnp.log(ratio) / (ratio - 1))
+    saddlepoint = root + 0.5 * (k / m * left_slope - m / k * right_slope) * log_factor * root_slope / total
+
+    log_density = stirling_rest(total) - stirling_rest(a) - stirling_rest(b) - 0.5 * root * root
+    flip = gap * total < p - q
+    pick = lambda kept, flipped: jnp.where(flip, flipped, kept)  # noqa: E731
+    fraction = _beta_fraction(pick(a, b), pick(b, a), pick(p, q), pick(q, p), pick(gap, -gap) * total)
+    exact = pick(1.0, -1.0) * normal_score(log_density - jnp.log(fraction))
+    exact_slope = jnp.exp(log_density + 0.5 * exact * exact + HALF_LOG_2PI)
+
+    large = jnp.minimum(a, b) > _SADDLEPOINT_FROM
+    return jnp.where(large, saddlepoint, exact), jnp.where(large | (exact**2 > 60), root_slope, exact_slope)
+
+
+def _bend(ratio: Array, gap: Array) -> tuple[Array, Array]:
+    """g = (−log ratio − gap) / (gap²/2), where gap = 1 − ratio, and (g − 1) / gap."""
+    near = jnp.abs(gap) < 0.02
+    inverse = 1 / gap
+    far = -2 * (jnp.log(ratio) * inverse + 1) * inverse
+    series = horner(gap, (2 / 3, 2 / 4, 2 / 5, 2 / 6, 2 / 7))
+    return jnp.where(near, 1 + gap * series, far), jnp.where(near, series, (far - 1) * inverse)
+
+
+def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Array:
+    """pᵃqᵇ / (B(a, b) · I_p(a, b)), where excess = a − (a + b)p.
+
+    The continued fraction of DiDonato and Morris (1992, ACM TOMS 18:360), summed from its far end.
+    """
+
+    def denominator(n: Array | float, r: Array) -> Array:
+        return n + n * (b - n) * p * r + (a + n) * (excess + 1 + n * (1 + q)) / (a + 2 * n + 1)
+
+    def step(i: Array, tail: Array) -> Array:
+        n = (_FRACTION_TERMS - i).astype(tail.dtype)
+        r = 1 / (a + (2 * n - 1))
+        return (a + (n - 1)) * r * n * ((a + b + (n - 1)) * p * r) * ((b - n) * p) / (denominator(n, r) + tail)
+
+    return a * (excess + 1) / (a + 1) + jax.lax.fori_loop(0, _FRACTION_TERMS, step, jnp.zeros_like(excess))
