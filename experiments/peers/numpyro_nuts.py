@@ -39,7 +39,12 @@ MODELS = {"beta-binomial": beta_binomial, "normal-normal": normal_normal}
 def sample(model: str, key: jax.Array, y: jax.Array, size: jax.Array) -> jax.Array:
     """Draws of shape (chains, draws, 2)."""
     mcmc = MCMC(
-        NUTS(MODELS[model]), num_warmup=1000, num_samples=1000, num_chains=4, chain_method="vectorized", progress_bar=False
+        NUTS(MODELS[model]),
+        num_warmup=1000,
+        num_samples=1000,
+        num_chains=4,
+        chain_method="vectorized",
+        progress_bar=False,
     )
     mcmc.run(key, y, size)
     draws = mcmc.get_samples(group_by_chain=True)

@@ -16,26 +16,32 @@ from jaxhier.models.contract import Collapsible, Model, Point, outer
 def log_posterior(model: Model, point: Any) -> Array:
     """log p(point, y), which is the log posterior up to a constant, Jacobian included.
 
-    `point` is (location, spread) in `model.coordinates`. With covariates the location is a vector.
+    `point` is (location, spread) in `model.coordinates`. With covariates the location is the vector of
+    coefficients, intercept first.
     """
     _require_float64("log_posterior")
     location, spread = point[:2] if isinstance(point, Point) else point
-    return _log_posterior(model, Point(jnp.asarray(location, float), jnp.asarray(spread, float)))
+    return _log_posterior(model, jnp.asarray(location, float), jnp.asarray(spread, float))
 
 
 def evaluate_grid(model: Model, first_axis: ArrayLike, second_axis: ArrayLike) -> Array:
     """`log_posterior` on the outer product of two axes, with shape (len(first_axis), len(second_axis))."""
     _require_float64("evaluate_grid")
-    if np.ndim(first_axis) != 1 or np.ndim(second_axis) != 1 or not (np.size(first_axis) and np.size(second_axis)):
+    if (
+        np.ndim(first_axis) != 1
+        or np.ndim(second_axis) != 1
+        or not (np.size(first_axis) and np.size(second_axis))
+    ):
         raise InputError("evaluate_grid takes two one-dimensional axes, neither of them empty.")
-    if model.names:
+    if len(model.columns) > 2:
         raise InputError("A model with covariates has no two-dimensional grid; use log_posterior.")
     limits.require("grid points", np.size(first_axis) * np.size(second_axis))
     return _evaluate_grid(model, jnp.asarray(first_axis, float), jnp.asarray(second_axis, float))
 
 
 @jax.jit
-def _log_posterior(model: Model, point: Point) -> Array:
+def _log_posterior(model: Model, location: Array, spread: Array) -> Array:
+    point = model.point(location, spread)
     return model.log_prior(point) + jnp.sum(model.log_marginal(point))
 
 
@@ -58,10 +64,6 @@ class Density(NamedTuple):
     likelihood: Any
     start: Any  # a location that suits the data
 
-    @classmethod
-    def of(cls, model: Model) -> "Density":
-        return cls(model.new_group(), model.likelihood(), np.asarray(model.landmarks()[0], float))
-
     def __call__(self, point: Point) -> Array:
         return self.model.log_prior(point) + self.likelihood(point)
 
@@ -76,3 +78,13 @@ class Density(NamedTuple):
     def cost(self) -> int:
         """Array elements in one evaluation."""
         return max(np.size(leaf) for leaf in jax.tree.leaves(self.likelihood))
+
+
+def bounded_spread(coordinate: Any, lower: Any, upper: Any, xp: Any) -> tuple[Any, Any]:
+    """The spread at a coordinate on the real line, and the log of its derivative.
+
+    The two are the same unless the prior bounds exp(spread); then the density dies out smoothly at each bound.
+    """
+    log_excess = -xp.logaddexp(-coordinate, -xp.log(upper - lower))
+    spread = xp.logaddexp(xp.log(lower), log_excess)
+    return spread, 2 * log_excess - coordinate - spread

@@ -75,7 +75,7 @@ def stream_items(
     waiting = None
     for start in track(range(0, count, step), title):
         items = fetch(np.minimum(np.arange(start, start + step), count - 1))
-        running = _mapped(items, shared, kernel, tuple(options.items()), cost, pool)
+        running = _compiled()(items, shared, kernel, tuple(options.items()), cost, pool)
         # Collecting one call behind lets the host prepare items while the device works.
         if waiting is not None:
             yield _collected(*waiting)
@@ -84,7 +84,9 @@ def stream_items(
         yield _collected(*waiting)
 
 
-def map_items(kernel: Callable[..., Any], fetch: Callable[[np.ndarray], Any], count: int, *shared: Any, **options: Any) -> Any:
+def map_items(
+    kernel: Callable[..., Any], fetch: Callable[[np.ndarray], Any], count: int, *shared: Any, **options: Any
+) -> Any:
     """The results of `stream_items`, stacked."""
     whole = None
     for rows, part in stream_items(kernel, fetch, count, *shared, **options):
@@ -112,8 +114,17 @@ def _collected(rows: slice, results: Any) -> tuple[slice, Any]:
     return rows, jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.stop - rows.start], results)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
-def _mapped(items: Any, shared: tuple, kernel: Callable[..., Any], options: tuple, cost: int, pool: tuple) -> Any:
+@functools.cache
+def _compiled() -> Callable[..., Any]:
+    # XLA's library fusions copy each broadcast operand to memory, which doubles the time of our reductions.
+    tuning = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+    known = jax.__version_info__ < (0, 13)  # later versions may drop an option, which would be an error
+    return jax.jit(_mapped, static_argnums=(2, 3, 4, 5), compiler_options=tuning if known else None)
+
+
+def _mapped(
+    items: Any, shared: tuple, kernel: Callable[..., Any], options: tuple, cost: int, pool: tuple
+) -> Any:
     def local(items: Any, shared: tuple) -> Any:
         results = chunked_map(lambda item: kernel(item, *shared, **dict(options)), items, cost)
         return jax.lax.all_gather(results, "items", tiled=True) if pool else results
@@ -122,4 +133,6 @@ def _mapped(items: Any, shared: tuple, kernel: Callable[..., Any], options: tupl
         return local(items, shared)
     split, whole = PartitionSpec("items"), PartitionSpec()
     mesh = Mesh(np.array(pool), ("items",))
-    return jax.shard_map(local, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(items, shared)
+    return jax.shard_map(local, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(
+        items, shared
+    )

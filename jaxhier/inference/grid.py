@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxhier.errors import ConvergenceError, ImproperPosteriorError, InputError
-from jaxhier.inference.density import Density
+from jaxhier.inference.density import Density, bounded_spread
 from jaxhier.inference.devices import map_items, select, stack
 from jaxhier.inference.placement import BLOCK, Profile, place
 from jaxhier.inference.rows import Frame, Row, evaluate_rows
@@ -52,14 +52,7 @@ class Problem(NamedTuple):
         )
 
     def spread(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The spread at a coordinate on the real line, and the log of its derivative.
-
-        The two are the same unless the prior is bounded; then the density dies out smoothly at each bound.
-        """
-        lower, upper = self.bounds[:, :1], self.bounds[:, 1:]
-        log_excess = -np.logaddexp(-coordinate, -np.log(upper - lower))
-        spread = np.logaddexp(np.log(lower), log_excess)
-        return spread, 2 * log_excess - coordinate - spread
+        return bounded_spread(coordinate, self.bounds[:, :1], self.bounds[:, 1:], np)
 
     def rows(self, coordinate: np.ndarray, nodes: int) -> Row:
         """The rows at these coordinates, with their mass per unit of coordinate."""
@@ -143,7 +136,9 @@ class Grid:
     @cached_property
     def points(self) -> Point:
         """Every node. Their weights are `weight[..., None] * rows.share`."""
-        return Point(self.rows.location, np.broadcast_to(self.spread[..., None], self.rows.share.shape), self.rows.root)
+        return Point(
+            self.rows.location, np.broadcast_to(self.spread[..., None], self.rows.share.shape), self.rows.root
+        )
 
     def spread_curves(self) -> Curves:
         return Curves.through(self.weight)
@@ -178,21 +173,25 @@ class Grid:
         noise = np.pad(np.nan_to_num(1e-15 * np.abs(mean) / sd), [(0, 0), (1, 0)])
         terms = np.where(noise[..., None] < 1, np.nan_to_num(terms), 0)
         smooth = terms.copy()  # where only the mean exists, its integrand is the signed deviation
-        signs = np.nan_to_num(self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5))
+        signs = np.nan_to_num(
+            self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5)
+        )
         smooth[:, 1:] *= np.where(self.problem.orders[..., None] == 1, signs.transpose(0, 2, 1), 1)
         half, quarter = (np.maximum(aliasing(smooth, stride) - noise, 1e-300) for stride in (2, 4))
-        across = half * np.clip(half / quarter, TOLERANCE / _HALF_RULE_TOLERANCE, 1) + terms[..., [0, -1]].sum(axis=-1)
+        across = half * np.clip(half / quarter, TOLERANCE / _HALF_RULE_TOLERANCE, 1) + terms[
+            ..., [0, -1]
+        ].sum(axis=-1)
         if self.shape[1] == 1:
             return across.max(axis=1), np.zeros(len(across))
         share = self.rows.share
         rough = aliasing(share, 2) * TOLERANCE / _HALF_RULE_TOLERANCE + share[..., 0] + share[..., -1]
         return across.max(axis=1), (terms @ rough[..., None]).max(axis=(1, 2))
 
-    def take(self, chosen: np.ndarray) -> Self:
-        """The grid of the data sets in a mask."""
-        if chosen.all():
+    def take(self, chosen: np.ndarray | slice) -> "Grid":
+        """The grid of the data sets in a mask or a slice."""
+        if isinstance(chosen, np.ndarray) and chosen.all():
             return self
-        return type(self)(self.hyper, *select((self.problem, self.frame, self.rows), chosen))
+        return Grid(self.hyper, *select((self.problem, self.frame, self.rows), chosen))
 
     def with_more_rows(self) -> Self:
         between = self.problem.rows(self.frame.at(self.positions + 0.5 / self.shape[0])[0], self.shape[1])
@@ -203,7 +202,9 @@ class Grid:
         return dataclasses.replace(self, rows=jax.tree.map(interleave, self.rows, between))
 
     def with_more_nodes(self) -> Self:
-        return dataclasses.replace(self, rows=self.problem.rows(self.frame.at(self.positions)[0], 2 * self.shape[1]))
+        return dataclasses.replace(
+            self, rows=self.problem.rows(self.frame.at(self.positions)[0], 2 * self.shape[1])
+        )
 
 
 def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[Grid | Failure]:
@@ -229,9 +230,13 @@ def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[G
         grid = pending.pop()
         (rows, nodes), (across, within) = grid.shape, grid.errors
         few_nodes = ~(within <= TOLERANCE)
-        few_rows = ~few_nodes & (~(across <= TOLERANCE) | [rows < least[index] for index in grid.problem.index.tolist()])
+        few_rows = ~few_nodes & (
+            ~(across <= TOLERANCE) | [rows < least[index] for index in grid.problem.index.tolist()]
+        )
         hopeless = (few_nodes & (nodes >= _MOST_NODES)) | (few_rows & (rows >= MOST_ROWS))
-        for index, error in zip(grid.problem.index[hopeless], np.maximum(across, within)[hopeless], strict=True):
+        for index, error in zip(
+            grid.problem.index[hopeless], np.maximum(across, within)[hopeless], strict=True
+        ):
             yield int(index), unconverged(grid, error)
         if (done := ~few_nodes & ~few_rows).any():
             yield grid.take(done)

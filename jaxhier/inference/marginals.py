@@ -1,6 +1,5 @@
 """Moments and quantiles of groups, new groups and coefficients, as mixtures over a grid's nodes."""
 
-from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -9,66 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.inference.devices import select, stack, stream_items
+from jaxhier.inference.cases import Cases, Target
+from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.grid import MOST_ROWS, Grid, batch_size
-from jaxhier.models.contract import Model, Point
+from jaxhier.models.contract import Point
 from jaxhier.numerics import mixtures
 from jaxhier.numerics.curves import aliasing
 from jaxhier.numerics.distributions import Normal
 from jaxhier.numerics.loops import sum_blocks
 
-GROUP, NEW_GROUP = -1, -2  # kinds of case; the others are indices of coefficients
-
 TOLERANCE = 1e-4  # for quantiles, in posterior sd
-_HALF_RULE_TOLERANCE = 2e-3
+_HALF_RULE_TOLERANCE = 5e-3
 _SCORE_NODES = (8, 14)
 _BLOCK = 8  # rows in one step of a kernel's loop
-_NEGLIGIBLE = 1e-8  # of the smallest tail asked for, in percent
+_NEGLIGIBLE = 1e-5  # of the smallest tail asked for
 _ALTERNATING = (-1.0) ** np.arange(_BLOCK)
-
-
-class Cases(NamedTuple):
-    """Quantities to summarise, each with a row of data and a kind. `columns` hold all data sets' end to end."""
-
-    template: Any  # the data sets' other fields, stacked
-    columns: dict[str, np.ndarray]
-    kind: np.ndarray
-    offsets: np.ndarray  # where each data set's cases begin, and where the last one's end
-
-    @classmethod
-    def of(cls, requests: Sequence[Sequence[tuple[Model, Any]]]) -> "Cases":
-        """For each data set, some models whose groups are cases, each with the kind of its cases."""
-        flat = [pair for request in requests for pair in request]
-        template = stack([request[0][0].take(slice(1), labelled=False) for request in requests])
-        return cls(
-            template,
-            {name: np.concatenate([getattr(model, name) for model, _ in flat]) for name in template.columns},
-            np.concatenate([np.full(len(model), kind, np.int8) for model, kind in flat]),
-            np.cumsum([0, *(sum(len(model) for model, _ in request) for request in requests)]),
-        )
-
-
-class _Target(NamedTuple):
-    """A chunk of cases, inside a kernel."""
-
-    model: Any
-    kind: Any
-
-    def effect(self, point: Point) -> Any:
-        pick = lambda new, own: jnp.where(self.kind == NEW_GROUP, new, own)  # noqa: E731
-        return jax.tree.map(pick, self.model.population(point), self.model.conditional(point))
-
-    def _either(self, point: Point, method: str, *args: Array) -> tuple[Array, ...]:
-        mean, sd = select(self.model.coefficients(point), jnp.maximum(self.kind, 0))
-        coefficient = Normal(mean, jnp.where(sd > 0, sd, 1e-13))  # a node of a sampled row is a point mass
-        pairs = zip(getattr(coefficient, method)(*args), getattr(self.effect(point), method)(*args), strict=True)
-        return tuple(jnp.broadcast_arrays(*(jnp.where(self.kind >= 0, *pair) for pair in pairs)))
-
-    def score(self, point: Point, x: Array) -> tuple[Array, ...]:
-        return self._either(point, "score", x)
-
-    def outline(self, point: Point) -> tuple[Array, ...]:
-        return self._either(point, "outline")
 
 
 class Nodes(NamedTuple):
@@ -89,16 +43,22 @@ class Nodes(NamedTuple):
 
         def blocked(values: np.ndarray, filler: Any) -> np.ndarray:
             used = -(-size // _BLOCK) * _BLOCK
-            padded = np.concatenate([values, np.broadcast_to(filler, (count, used - size, *values.shape[2:]))], axis=1)
+            padded = np.concatenate(
+                [values, np.broadcast_to(filler, (count, used - size, *values.shape[2:]))], axis=1
+            )
             whole = np.zeros((count, capacity, nodes, _BLOCK, *values.shape[3:]))
             whole[:, : used // _BLOCK] = padded.reshape(count, -1, _BLOCK, *values.shape[2:]).swapaxes(2, 3)
             return whole
 
-        typical = select(points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes)))
+        typical = select(
+            points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes))
+        )
         # A node without weight may lie where the model overflows, and 0 · NaN is not 0.
         spare = jax.tree.map(lambda leaf: leaf[:, None, None], typical)
         unused = lambda leaf: (weight == 0).reshape(weight.shape + (1,) * (leaf.ndim - 3))  # noqa: E731
-        points = jax.tree.map(lambda leaf, filler: blocked(np.where(unused(leaf), filler, leaf), filler), points, spare)
+        points = jax.tree.map(
+            lambda leaf, filler: blocked(np.where(unused(leaf), filler, leaf), filler), points, spare
+        )
         return cls(points, blocked(weight, 0.0), -(-rows // _BLOCK), typical)
 
     def average(self, function: Any, shape: tuple[int, ...]) -> Array:
@@ -111,35 +71,37 @@ class Nodes(NamedTuple):
         return sum_blocks(block, (self.points, self.weight), self.blocks, shape)
 
 
-def _moments_kernel(item: tuple[_Target, Nodes]) -> Array:
+def _moments_kernel(item: tuple[Target, Nodes]) -> Array:
     target, nodes = item
-    origin = target.effect(nodes.typical).mean
+    origin = target.moments(nodes.typical)[0]
 
     def powers(point: Point) -> Array:
-        effect = target.effect(point)
-        return jnp.stack([effect.mean - origin, effect.variance + (effect.mean - origin) ** 2])
+        mean, variance = target.moments(point)
+        return jnp.stack([mean - origin, variance + (mean - origin) ** 2])
 
     first, second = nodes.average(powers, (2, *origin.shape))
     return jnp.stack([origin + first, jnp.sqrt(second - first**2)])
 
 
-def _tail(target: _Target, nodes: Nodes, x: Array, level: Array) -> mixtures.Tail:
+def _tail(target: Target, nodes: Nodes, x: Array, level: Array) -> mixtures.Tail:
     def block(part: tuple[Point, Array]) -> Array:
         points, weight = part[0], part[1].sum(axis=0)
-        cdf, density, error = mixtures.row_probability(*jax.vmap(jax.vmap(lambda at: target.score(at, x)))(points))
+        cdf, density, error = mixtures.row_probability(
+            *jax.vmap(jax.vmap(lambda at: target.score(at, x)))(points)
+        )
         terms = jnp.stack([cdf, density, (cdf - level) * _ALTERNATING[:, None, None], error], axis=1)
         return jnp.tensordot(weight, terms, axes=1)
 
     return mixtures.Tail(*sum_blocks(block, (nodes.points, nodes.weight), nodes.blocks, (4, *x.shape)))
 
 
-def _cdf_kernel(item: tuple[_Target, Nodes], x: Array) -> Array:
+def _cdf_kernel(item: tuple[Target, Nodes], x: Array) -> Array:
     target, nodes = item
     x = jnp.broadcast_to(x[:, None], (len(x), len(target.kind)))
     return _tail(target, nodes, x, jnp.zeros(())).cdf
 
 
-def _quantiles_kernel(item: tuple[_Target, Nodes], levels: Array, scores: Array) -> Array:
+def _quantiles_kernel(item: tuple[Target, Nodes], levels: Array, scores: Array) -> Array:
     """The quantiles on the real line, their two errors there, and the scale to judge those by."""
     target, nodes = item
     origin = target.outline(nodes.typical)[0]
@@ -166,31 +128,35 @@ def _run(kernel: Any, cases: Cases, sets: np.ndarray, nodes: Nodes, out: np.ndar
     first = begin[owner] + width * (np.arange(len(owner)) - (np.cumsum(chunks) - chunks)[owner])
     rows = lambda items: np.minimum(first[items, None] + np.arange(width), end[owner[items], None] - 1)  # noqa: E731
 
-    def fetch(items: np.ndarray) -> tuple[_Target, Nodes]:
-        chosen = rows(items)
-        columns = {name: values[chosen] for name, values in cases.columns.items()}
-        model = select(cases.template, sets[owner[items]]).replace(**columns)
-        return _Target(model, cases.kind[chosen]), select(nodes, owner[items])
+    def fetch(items: np.ndarray) -> tuple[Target, Nodes]:
+        return cases.target(sets[owner[items]], rows(items)), select(nodes, owner[items])
 
     cost = 4 * _BLOCK * nodes.weight.shape[2] * width * 4
     chunk = 1 if len(sets) == 1 and width == 16 else batch_size(cost)
-    for items, values in stream_items(kernel, fetch, len(owner), *shared, chunk=chunk, cost=cost, title="Summaries"):
+    for items, values in stream_items(
+        kernel, fetch, len(owner), *shared, chunk=chunk, cost=cost, title="Summaries"
+    ):
         out[..., rows(items)] = np.moveaxis(values, 0, -2)
 
 
-def weighted_moments(cases: Cases, sets: np.ndarray, points: Point, weight: np.ndarray, out: np.ndarray) -> None:
-    """Write the mean and sd of each group among the cases of these data sets into `out`, of shape (2, cases)."""
+def weighted_moments(
+    cases: Cases, sets: np.ndarray, points: Point, weight: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the mean and sd of the cases of these data sets into `out`, of shape (2, cases)."""
     _run(_moments_kernel, cases, sets, Nodes.of(points, weight, np.full(len(sets), weight.shape[1])), out)
 
 
 def _score_nodes(grid: Grid, stride: np.ndarray, count: int, least_tail: float) -> Nodes:
     """Every `stride`-th row that has mass, with its nodes moved to the scores that `mixtures` wants."""
     total = np.cumsum(grid.weight, axis=1)
-    cut = _NEGLIGIBLE * 100 * least_tail
+    cut = _NEGLIGIBLE * least_tail
     first, last = (total > cut).argmax(axis=1), (total > 1 - cut).argmax(axis=1)
     used = (last - first) // stride + 1
     steps = np.arange(used.max())
-    index = np.arange(len(used))[:, None], first[:, None] + stride[:, None] * np.minimum(steps, used[:, None] - 1)
+    index = (
+        np.arange(len(used))[:, None],
+        first[:, None] + stride[:, None] * np.minimum(steps, used[:, None] - 1),
+    )
     weight = np.where(steps < used[:, None], grid.weight[index], 0)
     weight = (weight / weight.sum(axis=1, keepdims=True))[..., None]
     if grid.rows.frame is None:
@@ -203,7 +169,7 @@ def _score_nodes(grid: Grid, stride: np.ndarray, count: int, least_tail: float) 
     return Nodes.of(Point(location, spread, np.zeros_like(location)), weight * share / share.sum(), used)
 
 
-def cdf(grid: Grid, cases: Cases, x: np.ndarray) -> np.ndarray:
+def grid_cdf(grid: Grid, cases: Cases, x: np.ndarray) -> np.ndarray:
     """P(X ≤ x) for one data set's cases, with x on the real line: shape (len(x), cases)."""
     out = np.empty((len(x), len(cases.kind)))
     nodes = _score_nodes(grid, np.ones(1, int), _SCORE_NODES[0], 1e-4)
@@ -211,7 +177,7 @@ def cdf(grid: Grid, cases: Cases, x: np.ndarray) -> np.ndarray:
     return np.clip(out, 0, 1)
 
 
-def quantiles(
+def grid_quantiles(
     grid: Grid, cases: Cases, sets: np.ndarray, levels: np.ndarray, moments: np.ndarray, out: np.ndarray
 ) -> np.ndarray:
     """Write the quantiles of the cases of `sets`, whose grid this is, into `out`, of shape (levels, cases).
@@ -219,17 +185,23 @@ def quantiles(
     They are on θ's own scale. Starts with as few rows and nodes as might do, and adds more for the data sets
     that need them. Returns each data set's estimated error in posterior sd.
     """
-    scores = np.array([NormalDist().inv_cdf(level) for level in levels])
     least_tail, refinable = min(levels.min(), 1 - levels.max()), type(grid) is Grid
     strides = [stride for stride in 2 ** np.arange(1, 8) if refinable and grid.shape[0] >= 8 * stride]
-    fine = np.cumprod([aliasing(grid.weight, 2 * stride) < 3e-4 for stride in strides], axis=0)
+    fine = np.cumprod([aliasing(grid.weight, 2 * stride) < 2e-3 for stride in strides], axis=0)
     stride = 2 ** np.broadcast_to(fine.sum(axis=0), len(sets)).astype(int)
     found, errors = np.empty((4, *out.shape)), np.empty(len(sets))
 
     pending = [(grid, np.arange(len(sets)), stride, _SCORE_NODES[0])]
     while pending:
         grid, chosen, stride, count = pending.pop()
-        _run(_quantiles_kernel, cases, sets[chosen], _score_nodes(grid, stride, count, least_tail), found, levels, scores)
+        _run(
+            _quantiles_kernel,
+            cases,
+            sets[chosen],
+            _score_nodes(grid, stride, count, least_tail),
+            found,
+            *_with_scores(levels),
+        )
         across, within = _record(cases, sets[chosen], found, moments, out)
         errors[chosen] = np.maximum(across * TOLERANCE / _HALF_RULE_TOLERANCE, within)
         few_nodes = ~(within <= TOLERANCE) & (count < _SCORE_NODES[-1])
@@ -243,16 +215,34 @@ def quantiles(
     return errors
 
 
-def _record(cases: Cases, sets: np.ndarray, found: np.ndarray, moments: np.ndarray, out: np.ndarray) -> np.ndarray:
+def point_quantiles(
+    cases: Cases, point: Point, levels: np.ndarray, moments: np.ndarray, out: np.ndarray
+) -> None:
+    """As `grid_quantiles`, for one data set with all its weight on one point."""
+    sets, found = np.zeros(1, int), np.empty((4, *out.shape))
+    nodes = Nodes.of(select(point, (None, None, None)), np.ones((1, 1, 1)), sets + 1)
+    _run(_quantiles_kernel, cases, sets, nodes, found, *_with_scores(levels))
+    _record(cases, sets, found, moments, out)
+
+
+def _with_scores(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return levels, np.array([NormalDist().inv_cdf(level) for level in levels])
+
+
+def _record(
+    cases: Cases, sets: np.ndarray, found: np.ndarray, moments: np.ndarray, out: np.ndarray
+) -> np.ndarray:
     """Store these data sets' quantiles, and return the worst of each kind of error in posterior sd."""
     sizes = cases.offsets[sets + 1] - cases.offsets[sets]
     starts = np.cumsum(sizes) - sizes
     rows = np.repeat(cases.offsets[sets] - starts, sizes) + np.arange(sizes.sum())
     x, errors, scale = found[0][:, rows], found[1:3, :, rows], found[3][:, rows]
-    (mean, sd), is_effect, constrain = moments[:, rows], cases.kind[rows] < 0, cases.template.effect.constrain
-    out[:, rows] = value = np.where(is_effect, constrain(np.where(x < -599, -np.inf, x)), x) if cases.template.effect is not Normal else x
-    relative = errors / scale
-    if cases.template.effect is not Normal:
-        moved = (constrain(x + errors) - constrain(x - errors)) / 2
-        relative = np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(value - mean) / 2), relative)
+    out[:, rows], relative = x, errors / scale
+    if (effect := cases.template.effect) is not Normal:
+        (mean, sd), is_effect = moments[:, rows], cases.kind[rows] < 0
+        out[:, rows] = value = np.where(is_effect, effect.constrain(np.where(x < -599, -np.inf, x)), x)
+        moved = (effect.constrain(x + errors) - effect.constrain(x - errors)) / 2
+        relative = np.where(
+            is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(value - mean) / 2), relative
+        )
     return np.maximum.reduceat(relative.max(axis=1), starts, axis=1)

@@ -43,10 +43,14 @@ class Placement(NamedTuple):
     least_rows: np.ndarray  # how many rows it takes to step on every peak
 
 
-def place(evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarray, orders: np.ndarray) -> Placement:
+def place(
+    evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarray, orders: np.ndarray
+) -> Placement:
     """`evaluate(data_sets, coordinates)` gives rows; `span` is where each data set's posterior can bend."""
     low, high = span[:, :1], span[:, 1:]
-    inner = -(-int(np.max(high - low) / _LONGEST_STEP + 2 * len(_OUTWARD) + 2) // BLOCK) * BLOCK - 2 * len(_OUTWARD)
+    inner = -(-int(np.max(high - low) / _LONGEST_STEP + 2 * len(_OUTWARD) + 2) // BLOCK) * BLOCK - 2 * len(
+        _OUTWARD
+    )
     x = np.hstack([low - _OUTWARD[::-1], low + (high - low) * np.linspace(0, 1, inner), high + _OUTWARD])
     everyone = np.arange(len(x))
     profile = evaluate(everyone, x)
@@ -105,7 +109,11 @@ def _peaks(x: np.ndarray, log_mass: np.ndarray, height: np.ndarray) -> _Peaks:
 
 
 def _zoom(
-    evaluate: Callable[[np.ndarray, np.ndarray], Profile], x: np.ndarray, profile: Profile, rough: np.ndarray, at: np.ndarray
+    evaluate: Callable[[np.ndarray, np.ndarray], Profile],
+    x: np.ndarray,
+    profile: Profile,
+    rough: np.ndarray,
+    at: np.ndarray,
 ) -> tuple[np.ndarray, Profile]:
     """Add rows on both sides of row `at` for the `rough` data sets. The others repeat their last row."""
     before, here, after = (x[rough, at + step, None] for step in (-1, 0, 1))

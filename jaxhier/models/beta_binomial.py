@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,10 +36,11 @@ class BetaBinomial(Model):
     """
 
     name = "beta-binomial"
-    columns = ("y", "n")
+    columns: ClassVar[tuple[str, ...]] = ("y", "n")
     coordinates = ("logit_mean", "log_concentration")
     effect = Beta
     counts = True
+    pools_upward = True
 
     n: Any
 
@@ -55,7 +56,9 @@ class BetaBinomial(Model):
         y, n = validation.columns(y=y, n=n)
         validation.require_counts("y", y)
         validation.require_counts("n", n)
-        validation.require(y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?")
+        validation.require(
+            y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?"
+        )
         priors = specs.parse_all(self.name, mean_prior=mean_prior, concentration_prior=concentration_prior)
         super().__init__(
             y=y,
@@ -70,8 +73,12 @@ class BetaBinomial(Model):
     def hyper(self) -> Mapping[str, Hyper]:
         return _HYPER
 
+    def centre(self, point: Point) -> Array:
+        """The logit of the population's mean for each group."""
+        return point.location
+
     def population(self, point: Point) -> Beta:
-        return beta_at(point.location, point.spread)
+        return Beta(_shape(self.centre(point), point.spread), _shape(-self.centre(point), point.spread))
 
     def conditional(self, point: Point) -> Beta:
         a, b = self.population(point)
@@ -117,7 +124,7 @@ class BetaBinomial(Model):
         if not self._tallies_keep_precision():
             return super().likelihood()
         size = next(size for size in (32, 64, 128) if self.n.max() <= tally.largest_count(size))
-        return _Tallies(*(tally.tally(counts, size) for counts in (self.y, self.n - self.y, self.n)))
+        return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size), np)
 
     def _tallies_keep_precision(self) -> bool:
         """Whether Σ_j min(α + β, n_j), which sets the tallies' rounding error, is small enough."""
@@ -136,11 +143,15 @@ class BetaBinomial(Model):
         size, n = 96, jnp.asarray(self.n)
 
         def interpolated() -> Array:
-            tallies = _Tallies(*(tally.traced_tally(counts, size) for counts in (self.y, n - self.y, n)))
-            return interpolate_outer(lambda first, second: outer(tallies, first, second, size), locations, spreads)
+            tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size), jnp)
+            return interpolate_outer(
+                lambda first, second: outer(tallies, first, second, size), locations, spreads
+            )
 
         # Rounding costs each group about 1e-15 · min(α + β, n).
-        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
+        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (
+            n.max() <= tally.largest_count(size)
+        )
         flag = everywhere(jax.lax.stop_gradient(precise))
         return jax.lax.cond(flag, interpolated, lambda: Model.likelihood_table(self, locations, spreads))
 
@@ -148,18 +159,22 @@ class BetaBinomial(Model):
         return BetaBinomialCounts(self.n, effect.a, effect.b)
 
 
-def beta_at(logit_mean: Array, log_concentration: Array) -> Beta:
-    size = jnp.exp(log_concentration)
-    return Beta(*(jnp.maximum(size * jax.nn.sigmoid(x), 1e-280) for x in (logit_mean, -logit_mean)))
+def _shape(logit_share: Array, log_concentration: Array) -> Array:
+    return jnp.maximum(jnp.exp(log_concentration) * jax.nn.sigmoid(logit_share), 1e-280)
 
 
 class _Tallies(NamedTuple):
     """log p(y | α, β) = T(α, y) + T(β, n − y) − T(α + β, n), where T(a, k) = log Γ(a + k)/(Γ(a) k!)."""
 
-    successes: tally.Tally
-    failures: tally.Tally
+    outcomes: tally.Tally  # of successes and of failures, stacked
     trials: tally.Tally
 
+    @classmethod
+    def of(cls, y: Any, n: Any, count: Callable[[Any], tally.Tally], xp: Any) -> "_Tallies":
+        return cls(tally.Tally(*map(xp.stack, zip(count(y), count(n - y), strict=True))), count(n))
+
     def __call__(self, point: Point) -> Array:
-        a, b = beta_at(point.location, point.spread)
-        return self.successes(a) + self.failures(b) - self.trials(jnp.exp(point.spread))
+        shapes = _shape(point.location * np.array([1.0, -1.0]), point.spread)
+        return jnp.sum(jax.vmap(tally.Tally.__call__)(self.outcomes, shapes)) - self.trials(
+            jnp.exp(point.spread)
+        )

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxhier.errors import InputError
 from jaxhier.models import validation
+from jaxhier.models.design import Design
 from jaxhier.models.priors import PositivePrior
 from jaxhier.models.specs import Spec
 from jaxhier.numerics.distributions import Effect, Normal, Observation
@@ -55,6 +56,7 @@ class Model(ABC):
     coordinates: ClassVar[tuple[str, str]]  # the names of a point's location and spread
     effect: ClassVar[type[Effect]]  # the family of `population` and `conditional`
     counts: ClassVar[bool] = False  # whether y is a count
+    pools_upward: ClassVar[bool] = False  # whether a larger spread coordinate makes the groups more alike
     gridded: ClassVar[bool] = True  # whether the location is a scalar or integrates analytically
 
     y: Any
@@ -62,7 +64,7 @@ class Model(ABC):
     spread_prior: PositivePrior
     labels: np.ndarray | None = _host_only(None)
     priors: Mapping[str, Spec] | None = _host_only(None)
-    names: tuple[str, ...] = _host_only(())  # of the covariates' coefficients
+    design: Design | None = _host_only(None)  # how the covariates, if any, are coded
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
@@ -113,6 +115,10 @@ class Model(ABC):
 
     def log_prior(self, point: Point) -> Array:
         return self.location_prior(point.location) + self.spread_prior(point.spread)
+
+    def point(self, location: Array, spread: Array) -> Point:
+        """The point for a location on the user's scale."""
+        return Point(location, spread)
 
     def coefficients(self, point: Point) -> Normal:
         """The location parameters on the user's scale, as a vector."""
@@ -171,6 +177,11 @@ class Model(ABC):
         """Whether every prior is proper."""
         return self.priors is not None and all(spec.proper for spec in self.priors.values())
 
+    @property
+    def prior_names(self) -> list[str]:
+        """The constructor's arguments for priors: the location's, the spread's, then any others."""
+        return list(self.priors or {})
+
     def group_labels(self) -> list[str]:
         return [str(row + 1) for row in range(len(self))] if self.labels is None else self.labels.tolist()
 
@@ -185,24 +196,33 @@ class Model(ABC):
 
     def distinct(self) -> tuple[Self, Any, np.ndarray]:
         """The model of the distinct groups, the index of each group among them, and how often each occurs."""
-        if not self.counts or len(self.columns) > 2 or len(self) <= 16:
+        if not self.counts or len(self) <= 16:
             return self, slice(None), np.ones(len(self))
-        order = np.lexsort((self.y, self.size))
-        y, size = self.y[order], self.size[order]
-        first = np.append(True, (y[1:] != y[:-1]) | (size[1:] != size[:-1]))
+        keys = [key for name in self.columns for key in np.atleast_2d(getattr(self, name).T)]
+        order = np.lexsort(keys)
+        first = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], axis=0))
         index = np.empty(len(self), np.intp)
         index[order] = np.cumsum(first) - 1
         return self.take(order[first], labelled=False), index, np.bincount(index).astype(float)
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments from which the constructor builds this model."""
-        return {name: getattr(self, name) for name in self.columns} | {"labels": self.labels, **(self.priors or {})}
+        return {name: getattr(self, name) for name in self.columns} | {
+            "labels": self.labels,
+            **(self.priors or {}),
+        }
 
     def with_priors(self, **priors: Any) -> Self:
         """The same data under other priors."""
         for name in priors.keys() - (self.priors or {}).keys():
-            raise InputError(f"{self.name} has no {name}. Its priors are: {', '.join(self.priors or {})}.")
+            raise InputError(f"{self.name} has no {name}. Its priors are: {', '.join(self.prior_names)}.")
         return type(self)(**self.arguments() | priors)
+
+    def pooled(self) -> Self:
+        """The same data under complete pooling: a prior holds the spread where the groups do not differ."""
+        _, low, high = self.landmarks()
+        spread = Spec("log-normal", (high + 20 if self.pools_upward else low - 20, 0.25))
+        return self.with_priors(**{self.prior_names[1]: spread})
 
     @classmethod
     def _assemble(cls, fields: Mapping[str, Any]) -> Self:

@@ -61,7 +61,9 @@ class Spec(NamedTuple):
         if self.family == "half-t":
             return dist.FoldedDistribution(dist.StudentT(self.numbers[0], 0.0, self.numbers[1]))
         if self.family == "logit-normal":
-            return dist.TransformedDistribution(dist.Normal(*self.numbers), dist.transforms.SigmoidTransform())
+            return dist.TransformedDistribution(
+                dist.Normal(*self.numbers), dist.transforms.SigmoidTransform()
+            )
         return getattr(dist, _NUMPYRO[self.family][0])(*self.numbers)
 
 
@@ -69,7 +71,13 @@ def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
     """The Spec of a string or a NumPyro distribution. `None` gives the first of `families`."""
     if prior is None:
         return Spec(next(iter(families)))
-    spec = prior if isinstance(prior, Spec) else _read(prior, name) if isinstance(prior, str) else _recognise(prior, name)
+    spec = (
+        prior
+        if isinstance(prior, Spec)
+        else _read(prior, name)
+        if isinstance(prior, str)
+        else _recognise(prior, name)
+    )
     if spec == Spec("uniform"):
         spec = Spec("beta", (1.0, 1.0)) if "beta" in families else Spec("flat")
     if spec == Spec("uniform", (0.0, 1.0)) and "beta" in families:
@@ -91,12 +99,16 @@ def _read(text: str, name: str) -> Spec:
     try:
         return Spec(family.strip(), tuple(map(float, numbers.split(","))) if numbers else ())
     except ValueError:
-        raise InputError(f"{name}: {text!r} should be a family and its numbers, like half-normal:0.5.") from None
+        raise InputError(
+            f"{name}: {text!r} should be a family and its numbers, like half-normal:0.5."
+        ) from None
 
 
 def _recognise(prior: Any, name: str) -> Spec:
     if not hasattr(prior, "log_prob") or prior.batch_shape or prior.event_shape:
-        raise InputError(f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution.")
+        raise InputError(
+            f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution."
+        )
     for family, (title, *attributes) in _NUMPYRO.items():
         if type(prior).__name__ == title and type(prior).__module__.startswith("numpyro."):
             return Spec(family, tuple(float(getattr(prior, attribute)) for attribute in attributes))
@@ -117,7 +129,11 @@ def _check_numbers(spec: Spec, name: str) -> None:
 
 # For each model, its prior arguments and their families, the default first.
 _SPREAD = (*POSITIVE, "custom")
-_NORMAL = {"mu_prior": ("flat", "normal"), "tau_prior": ("flat", *_SPREAD), "coefficient_prior": ("flat", "normal")}
+_NORMAL = {
+    "mu_prior": ("flat", "normal"),
+    "tau_prior": ("flat", *_SPREAD),
+    "coefficient_prior": ("flat", "normal"),
+}
 _BETA = {
     "mean_prior": ("default", "beta", "logit-normal"),
     "concentration_prior": ("default", *_SPREAD),

@@ -58,7 +58,7 @@ class Normal(NamedTuple):
 
     def score(self, x: Array) -> tuple[Array, Array]:
         """ζ = Φ⁻¹(CDF(x)) and dζ/dx."""
-        slope = 1 / self.sd
+        slope = 1 / jnp.where(self.sd > 0, self.sd, 1e-60)  # a step, at sd = 0
         return (x - self.mean) * slope, slope
 
     def outline(self) -> tuple[Array, Array, Array]:
@@ -106,7 +106,11 @@ class Beta(NamedTuple):
     def outline(self) -> tuple[Array, Array, Array]:
         i, j = 1 / jnp.maximum(self.a, 0.3), 1 / jnp.maximum(self.b, 0.3)
         variance = i + j + (i * i + j * j) / 2
-        return jnp.log(j / i) + (j - i) / 2, jnp.sqrt(variance), (j * j * (1 + j) - i * i * (1 + i)) / variance
+        return (
+            jnp.log(j / i) + (j - i) / 2,
+            jnp.sqrt(variance),
+            (j * j * (1 + j) - i * i * (1 + i)) / variance,
+        )
 
 
 class Gamma(NamedTuple):

@@ -76,7 +76,9 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     height = normal_pdf(across)
     rate = jnp.abs(_polynomial(slope_powers, jnp.clip(eta, -edge, edge))[0]) / advance
     weights = (_ALONG_WEIGHTS / _ALONG_WEIGHTS.sum()).reshape(along.shape)
-    cdf, density, height = (jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height))
+    cdf, density, height = (
+        jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height)
+    )
     return cdf, density, jnp.abs(last * sin ** (count - 1)) * cos * height
 
 
@@ -119,8 +121,17 @@ def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Arr
         settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(moved - t) < 1.5e-3)
         moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
         pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
-        found = jnp.where(pinned & ~settled, 0.0, jnp.stack([jnp.abs(here.row_error), here.node_error]) / density)
-        return count + 1, done | settled | pinned, jnp.where(done, t, moved), low, high, jnp.where(done, errors, found)
+        found = jnp.where(
+            pinned & ~settled, 0.0, jnp.stack([jnp.abs(here.row_error), here.node_error]) / density
+        )
+        return (
+            count + 1,
+            done | settled | pinned,
+            jnp.where(done, t, moved),
+            low,
+            high,
+            jnp.where(done, errors, found),
+        )
 
     zero = jnp.zeros_like(start)
     state = (0, zero > 0, zero, zero - jnp.inf, zero + jnp.inf, jnp.stack([zero, zero]))

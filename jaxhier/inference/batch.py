@@ -1,0 +1,161 @@
+"""Many data sets in one call: those whose densities have one shape go through the grid engine together."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxhier import limits
+from jaxhier.errors import InputError
+from jaxhier.inference.devices import precise
+from jaxhier.inference.exact import GridPosterior
+from jaxhier.inference.grid import Grid, Problem, solve, unconverged
+from jaxhier.inference.posterior import Posterior, quantity_names
+from jaxhier.inference.summaries import (
+    LEVELS,
+    WORST_QUANTILE_ERROR,
+    Summary,
+    check_levels,
+    column_names,
+    summarise,
+)
+from jaxhier.models.contract import Model
+from jaxhier.numerics.loops import fitting
+from jaxhier.progress import track
+
+
+class Batch(Mapping[Hashable, Posterior]):
+    """The posterior of each data set that has one, by key, and in `errors` the reason for each that has none."""
+
+    def __init__(self, models: Mapping[Hashable, Model | InputError]) -> None:
+        self.order = list(models)  # every key, as given
+        self.models = {key: model for key, model in models.items() if isinstance(model, Model)}
+        self.errors = {key: model for key, model in models.items() if isinstance(model, InputError)}
+        self.grids: list[tuple[Grid, list[Hashable]]] = []
+        self._places: dict[Hashable, tuple[Grid, int] | Posterior] = {}
+        self._summaries: tuple[tuple[float, ...], dict[Hashable, Summary]] = (), {}
+
+    def add(self, key: Hashable, posterior: Posterior) -> None:
+        self._places[key] = posterior
+
+    def add_grid(self, grid: Grid, keys: list[Hashable]) -> None:
+        self.grids.append((grid, keys))
+        self._places.update({key: (grid, row) for row, key in enumerate(keys)})
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return (key for key in self.order if key in self._places)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._places
+
+    def __repr__(self) -> str:
+        return f"<Batch of {len(self)} posteriors and {len(self.errors)} errors>"
+
+    def __getitem__(self, key: Hashable) -> Posterior:
+        if key in self.errors:
+            raise self.errors[key]
+        place = self._places[key]
+        if isinstance(place, Posterior):
+            return place
+        grid, row = place
+        posterior = GridPosterior(self.models[key], grid.take(slice(row, row + 1)))
+        levels, summaries = self._summaries
+        if key in summaries:
+            posterior.adopt(levels, summaries[key])
+        return posterior
+
+    @precise
+    def tables(self, quantiles: Sequence[float] = LEVELS) -> dict[Hashable, np.ndarray]:
+        """Each data set's `Posterior.table`. One whose quantiles do not converge moves to `errors`."""
+        levels = check_levels(quantiles)
+        if self._summaries[0] != tuple(levels):
+            summaries = {
+                key: Summary(place.table(quantiles))
+                for key, place in self._places.items()
+                if isinstance(place, Posterior)
+            }
+            for grid, keys in track(self.grids, "Summaries"):
+                for key, summary in zip(
+                    keys, summarise(grid, [self.models[key] for key in keys], levels), strict=True
+                ):
+                    summaries[key] = summary
+                    if not summary.error <= WORST_QUANTILE_ERROR:
+                        self.errors[key] = unconverged(grid, summary.error)
+                        self._places.pop(key, None)
+            self._summaries = tuple(levels), summaries
+        return {key: self._summaries[1][key].values for key in self}
+
+    def summary(self, quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
+        """One tidy table. A data set without a posterior has one row, which holds its `error`."""
+        tables, columns = self.tables(quantiles), column_names(check_levels(quantiles))
+        blank = np.full((1, len(columns)), np.nan)
+        blocks = [tables.get(key, blank) for key in self.order]
+        sizes = [len(block) for block in blocks]
+        names = [
+            name
+            for key in self.order
+            for name in (quantity_names(self.models[key]) if key in tables else [None])
+        ]
+        frame = pd.DataFrame(np.concatenate(blocks), columns=columns, copy=False)
+        frame.insert(0, "dataset", pd.Index(self.order, tupleize_cols=False).repeat(sizes))
+        frame.insert(1, "quantity", names)
+        frame["error"] = pd.Categorical(
+            [str(self.errors[key]) if key in self.errors else None for key in self.order]
+        ).repeat(sizes)
+        return frame
+
+    @precise
+    def to_dict(self, quantiles: Sequence[float] = LEVELS) -> dict[str, Any]:
+        """The document that `jaxhier fit --by --json` prints."""
+        self.tables(quantiles)
+        return {
+            str(key): self[key].to_dict(quantiles) if key in self else {"error": str(self.errors[key])}
+            for key in self.order
+        }
+
+
+def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputError]) -> Batch:
+    """An empty batch of these models. A sequence is keyed by position."""
+    if isinstance(models, Sequence | Mapping):
+        limits.require("data sets", len(models))
+    keyed = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    limits.require("data sets", len(keyed), least=1)
+    for key, model in keyed.items():
+        if not isinstance(model, Model | InputError):
+            raise InputError(f"Data set {key!r} is a {type(model).__name__}, not a model.")
+    return Batch(keyed)
+
+
+@precise
+def fit_grids(batch: Batch, keys: Sequence[Hashable]) -> None:
+    """Give each of these data sets its grid, or its error."""
+    buckets: dict[Any, list[Problem]] = defaultdict(list)
+
+    def flush(problems: list[Problem]) -> None:
+        for outcome in solve(batch.models[keys[problems[0].index]].hyper, problems):
+            if isinstance(outcome, Grid):
+                batch.add_grid(outcome, [keys[index] for index in outcome.problem.index.tolist()])
+            else:
+                batch.errors[keys[outcome[0]]] = outcome[1]
+        problems.clear()
+
+    for index in track(range(len(keys)), "Grids"):
+        model = batch.models[keys[index]]
+        try:
+            problem = Problem.of(model, index)
+        except InputError as error:
+            batch.errors[keys[index]] = error
+            continue
+        leaves, structure = jax.tree.flatten(problem.density)
+        bucket = buckets[structure, tuple(np.shape(leaf) for leaf in leaves), tuple(model.hyper)]
+        bucket.append(problem)
+        if len(bucket) >= 1024 * fitting(2**15) or len(bucket) * len(model) >= 2**22:
+            flush(bucket)
+    for bucket in filter(None, buckets.values()):
+        flush(bucket)

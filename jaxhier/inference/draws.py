@@ -1,0 +1,77 @@
+"""Random draws: of hyperparameters from a grid, and of groups given hyperparameters."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.inference.cases import Cases, Target
+from jaxhier.inference.density import Density
+from jaxhier.inference.devices import map_items, select
+from jaxhier.inference.grid import Grid
+from jaxhier.models.contract import Point
+from jaxhier.numerics.loops import chunked_map, fitting
+from jaxhier.progress import track
+
+_POINTS = 1024  # in one item of work
+
+
+def _blocks(count: int, items: np.ndarray) -> np.ndarray:
+    return np.minimum(items[:, None] * _POINTS + np.arange(_POINTS), count - 1)
+
+
+def draw_points(grid: Grid, count: int, rng: np.random.Generator) -> Point:
+    """Independent draws from one data set's grid. They are continuous, not snapped to its nodes."""
+    position = grid.spread_curves().inverse(rng.random((1, count)))
+    spread = grid.spread_at(position)[0]
+    if grid.rows.frame is not None:
+        return Point(_between_rows(grid, position[0], rng.random(count)), spread, np.zeros(count))
+    density, noise = (
+        select(grid.problem.density, 0),
+        rng.standard_normal((count, *grid.rows.location.shape[3:])),
+    )
+    fetch = lambda items: select((spread, noise), _blocks(count, items))  # noqa: E731
+    location = map_items(_locations, fetch, -(-count // _POINTS), density, chunk=1, cost=1, title="Draws")
+    return Point(location.reshape(-1, *noise.shape[1:])[:count], spread, np.zeros(count))
+
+
+def _locations(item: tuple[Array, Array], density: Density) -> Array:
+    def draw(pair: tuple[Array, Array]) -> Array:
+        point = density.collapse(pair[0])[1]
+        return point.location + jnp.dot(point.root, pair[1])
+
+    return chunked_map(draw, item, density.cost)
+
+
+def _between_rows(grid: Grid, position: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The location's quantile at a spread between rows: the cubic through the four nearest rows' quantiles."""
+    index = (position - grid.positions[0]) * grid.shape[0]
+    first = np.clip(np.floor(index).astype(int) - 1, 0, grid.shape[0] - 4)
+    curves, location = grid.location_curves(0), np.zeros(len(level))
+    for row in range(4):
+        weight = np.prod(
+            [(index - first - other) / (row - other) for other in range(4) if other != row], axis=0
+        )
+        location += (
+            weight * select(grid.rows.frame, (0, first + row)).at(curves.inverse(level, first + row))[0]
+        )
+    return location
+
+
+def stream_effects(cases: Cases, points: Point, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """For runs of one data set's cases, a draw on the real line at each point: shape (points, cases)."""
+    size, count = len(cases.kind), len(points.spread)
+    width, blocks = fitting(_POINTS), -(-count // _POINTS)
+    for start in track(range(0, size, width), "Draws"):
+        rows = np.minimum(np.arange(start, start + width), size - 1)
+        target = select(cases.target(np.zeros(1, int), rows[None]), 0)
+        fetch = lambda items: (items, select(points, _blocks(count, items)))  # noqa: E731
+        draws = map_items(_effects, fetch, blocks, target, np.array([seed, start]), chunk=1, cost=1)
+        yield slice(start, min(start + width, size)), draws.reshape(-1, width)[:count, : size - start]
+
+
+def _effects(item: tuple[Array, Point], target: Target, stream: Array) -> Array:
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(stream[0]), stream[1]), item[0])
+    return target.sample(key, item[1])

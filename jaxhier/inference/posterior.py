@@ -1,0 +1,201 @@
+"""The one interface that every method's result has."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxhier import limits
+from jaxhier.errors import InputError
+from jaxhier.inference.cases import GROUP, NEW_GROUP, Cases, Request, leading_cases
+from jaxhier.inference.devices import precise
+from jaxhier.inference.draws import stream_effects
+from jaxhier.inference.summaries import LEVELS, check_levels, column_names, hyper_values
+from jaxhier.models.contract import Model, Point
+from jaxhier.models.regression import Regression, coefficient_key
+
+
+class Posterior(ABC):
+    """The posterior of a model's hyperparameters, of its groups and of a new group."""
+
+    def __init__(self, model: Model, method: str, orders: np.ndarray) -> None:
+        self.model, self.method = model, method
+        self.orders = orders  # how many moments exist, for each hyperparameter and then a new group
+        self._tables: dict[tuple[float, ...], np.ndarray] = {}
+
+    # ---- What a method supplies ----
+
+    @property
+    @abstractmethod
+    def diagnostics(self) -> dict[str, Any]:
+        """How far to trust the result. Always holds "method", "converged" and "warnings"."""
+
+    @abstractmethod
+    def nodes(self) -> tuple[Point, np.ndarray]:
+        """Points along one axis, and weights that sum to 1, for averages of smooth functions."""
+
+    @abstractmethod
+    def draw_points(self, count: int, seed: int = 0) -> Point:
+        """Draws of the hyperparameters, whose `root` is 0."""
+
+    @abstractmethod
+    def _table(self, levels: np.ndarray) -> np.ndarray:
+        """The values of `summary`."""
+
+    @abstractmethod
+    def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
+        """The mean, sd and quantiles of any cases."""
+
+    @abstractmethod
+    def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
+        """P(X ≤ x) for any cases, with x on the real line: shape (len(x), cases)."""
+
+    @property
+    def log_evidence(self) -> float | None:
+        """log p(y), where the method gives it and every prior is proper."""
+        return None
+
+    # ---- The same for every method ----
+
+    def __repr__(self) -> str:
+        return f"<{self.method} posterior of {self.model!r}>\n{self.summary().to_string(max_rows=20, float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        notes = "".join(f"<p><b>Warning:</b> {escape(note)}</p>" for note in self.diagnostics["warnings"])
+        table = self.summary().to_html(max_rows=30, float_format="{:.4g}".format, na_rep="none")
+        return (
+            f"<p>{escape(self.method)} posterior of <code>{escape(repr(self.model))}</code></p>{notes}{table}"
+        )
+
+    @precise
+    def table(self, quantiles: Sequence[float] = LEVELS) -> np.ndarray:
+        """`summary` as a read-only array."""
+        levels = check_levels(quantiles)
+        if (key := tuple(levels)) not in self._tables:
+            limits.require("values in memory", len(self.model) * (2 + len(levels)))
+            if len(self._tables) >= 4:
+                self._tables.clear()
+            self._tables[key] = self._table(levels)
+            self._tables[key].flags.writeable = False
+        return self._tables[key]
+
+    def summary(self, quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
+        """Mean, sd and quantiles of each hyperparameter, of `new_group`, and of each `theta[label]`.
+
+        A moment that does not exist is NaN.
+        """
+        return _frame(self.table(quantiles), quantity_names(self.model), quantiles)
+
+    def to_dict(self, quantiles: Sequence[float] = LEVELS) -> dict[str, Any]:
+        """The document that `jaxhier fit --json` prints."""
+        table, names = self.table(quantiles), column_names(check_levels(quantiles))
+        rows = [
+            {k: v if math.isfinite(v) else None for k, v in zip(names, row, strict=True)}
+            for row in table.tolist()
+        ]
+        hyper = dict(zip(self.model.hyper, rows, strict=False))
+        new_group, *groups = rows[len(hyper) :]
+        document: dict[str, Any] = {"hyper": hyper}
+        if self.model.design is not None:
+            document["coefficients"] = {
+                name: hyper.pop(coefficient_key(name)) for name in self.model.design.names
+            }
+        return document | {
+            "new_group": new_group,
+            "groups": [
+                {"group": label, **row} for label, row in zip(self.model.group_labels(), groups, strict=True)
+            ],
+            "log_evidence": self.log_evidence,
+            "diagnostics": self.diagnostics,
+        }
+
+    @precise
+    def exceedance(self, threshold: float) -> pd.Series:
+        """P(θ > threshold) for `new_group` and for each `theta[label]`."""
+        if not math.isfinite(threshold):
+            raise InputError(f"The threshold must be a finite number, not {threshold}.")
+        x = self.model.effect.unconstrain(np.array([threshold], float))
+        request = [(self.model.new_group(), NEW_GROUP), (self.model, GROUP)]
+        above = 1 - self._cdf(request, x)[0] if np.isfinite(x[0]) else float(x[0] < 0)
+        return pd.Series(
+            above, quantity_names(self.model)[len(self.model.hyper) :], name=f"P(> {threshold:g})"
+        )
+
+    @precise
+    def sample(self, draws: int = 4000, seed: int = 0, groups: bool = True) -> dict[str, np.ndarray]:
+        """Joint draws of each hyperparameter, of "new_group", and of "theta" with shape (draws, groups)."""
+        limits.require("draws", draws, least=1)
+        limits.require("values in memory", draws * len(self.model) if groups else draws)
+        limits.require_seed(seed)
+        return self.complete(self.draw_points(draws, seed), seed, groups)
+
+    @precise
+    def complete(self, points: Point, seed: int, groups: bool = True) -> dict[str, np.ndarray]:
+        """`sample`, at these points."""
+        leading = leading_cases(self.model)
+        cases = Cases.of([[leading, (self.model, GROUP)] if groups else [leading]])
+        values, count = np.empty((len(points.spread), len(cases.kind))), len(leading[1])
+        for columns, draws in stream_effects(cases, points, seed):
+            values[:, columns] = np.where(cases.kind[columns] < 0, self.model.effect.constrain(draws), draws)
+        named = hyper_values(self.model.hyper, points.spread, values.T) | {"new_group": values[:, count - 1]}
+        return named | ({"theta": values[:, count:]} if groups else {})
+
+    @precise
+    def predict(
+        self, covariates: Any, quantiles: Sequence[float] = LEVELS, mean: bool = False
+    ) -> pd.DataFrame:
+        """A new group's θ at each row of `covariates` or, with `mean`, the population's mean there."""
+        model = self._regression()
+        x = model.coding.matrix(covariates)
+        if not mean:
+            values = self._describe([(model.at(x), NEW_GROUP)], check_levels(quantiles))
+            return _frame(without_missing_moments(values, self.orders[-1]), None, quantiles)
+        return self._linear(x, quantiles, None, model.effect.constrain)
+
+    @precise
+    def contrast(self, weights: Mapping[str, float], quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
+        """Σ weight · coefficient, such as {"dose=high": 1, "dose=low": -1}."""
+        return self._linear(self._regression().contrast_rows(weights), quantiles, ["contrast"], None)
+
+    def _regression(self) -> Regression:
+        if not isinstance(self.model, Regression):
+            raise InputError("This needs a model with covariates.")
+        return self.model
+
+    def _linear(
+        self, rows: np.ndarray, quantiles: Sequence[float], index: Any, transform: Any
+    ) -> pd.DataFrame:
+        model = self._regression()
+        request = [(model.at(rows).replace(reported=rows), np.arange(len(rows)))]
+        values = self._describe(request, check_levels(quantiles))
+        if transform is not None and model.counts:
+            points, weight = self.nodes()
+            means = transform(points.location @ rows.T)
+            values[:, 0], values[:, 2:] = weight @ means, transform(values[:, 2:])
+            values[:, 1] = np.sqrt(weight @ (means - values[:, 0]) ** 2)
+        # A combination has a moment if every coefficient in it does.
+        used = (
+            np.abs(np.linalg.solve(model.to_user.T, rows.T).T * np.diag(model.to_user))
+            > 1e-12 * np.abs(rows).max()
+        )
+        orders = np.where(used, self.orders[-1 - rows.shape[1] : -1], 2).min(axis=1)
+        return _frame(without_missing_moments(values, orders), index, quantiles)
+
+
+def quantity_names(model: Model) -> list[str]:
+    labels = range(1, len(model) + 1) if model.labels is None else model.labels
+    return [*model.hyper, "new_group", *(f"theta[{label}]" for label in labels)]
+
+
+def without_missing_moments(values: np.ndarray, orders: Any) -> np.ndarray:
+    values[:, :2] = np.where(np.reshape(orders, (-1, 1)) > np.arange(2), values[:, :2], np.nan)
+    return values
+
+
+def _frame(values: np.ndarray, index: Any, quantiles: Sequence[float]) -> pd.DataFrame:
+    return pd.DataFrame(values, index, column_names(np.atleast_1d(quantiles).tolist()), copy=True)

@@ -1,0 +1,139 @@
+"""Covariates as a design matrix, centred and scaled so that results follow their offsets and units."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxhier import limits
+from jaxhier.errors import InputError, RowError
+from jaxhier.models import validation
+
+
+class Design(NamedTuple):
+    """A categorical covariate gets one indicator for each level but the first in sorted order."""
+
+    levels: dict[str, tuple[str, ...] | None]  # None for a numeric covariate
+    centre: np.ndarray  # of each column, the intercept first
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, covariates: Any, size: int) -> "Design":
+        """The coding of a DataFrame, or of a mapping from names to columns, with `size` rows."""
+        columns = _columns(covariates)
+        levels = {
+            name: None if _is_numeric(values) else _levels(name, values) for name, values in columns.items()
+        }
+        for name, values in columns.items():
+            if len(values) != size:
+                raise InputError(
+                    f"There are {size} groups but the covariate {name!r} has {len(values)} values."
+                )
+        limits.require(
+            "covariates", sum(1 if found is None else len(found) - 1 for found in levels.values()), 1
+        )
+        raw = cls(levels, np.zeros(1), np.ones(1)).matrix(covariates)
+        centre, scale = raw.mean(axis=0), np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), 1.0)
+        centre[0] = 0
+        design = cls(levels, centre, scale)
+        if len(set(design.names)) < len(design.names):
+            raise InputError("A covariate may not be called 'intercept'; rename it.")
+        if size >= len(centre):
+            design._refuse_collinear((raw - centre) / scale)
+        return design
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names."""
+        each = (
+            [name] if found is None else [f"{name}={level}" for level in found[1:]]
+            for name, found in self.levels.items()
+        )
+        return ["intercept", *(name for names in each for name in names)]
+
+    @property
+    def to_user(self) -> np.ndarray:
+        """The matrix that takes coefficients of the standardised columns to those of the user's."""
+        matrix = np.diag(1 / self.scale)
+        matrix[0] -= self.centre / self.scale
+        return matrix
+
+    def matrix(self, covariates: Any) -> np.ndarray:
+        """The standardised design matrix of some covariates, with shape (rows, coefficients)."""
+        columns, coded = _columns(covariates), []
+        for name, found in self.levels.items():
+            if name not in columns:
+                raise InputError(
+                    f"The covariate {name!r} is missing; the model has {', '.join(self.levels)}."
+                )
+            if found is None:
+                coded += validation.columns(**{name: columns[name]})
+                continue
+            texts = np.array([str(value) for value in columns[name]], object)
+            if len(unknown := np.flatnonzero(~np.isin(texts, found))):
+                raise RowError(
+                    int(unknown[0]), name, f"{texts[unknown[0]]!r} is not one of {', '.join(found)}"
+                )
+            coded += [texts == level for level in found[1:]]
+        if len({len(column) for column in coded} - {1}) > 1:
+            raise InputError("The covariates must have equal lengths, or be single values.")
+        return (np.column_stack(np.broadcast_arrays(1.0, *coded)) - self.centre) / self.scale
+
+    def covariates(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
+        """The inverse of `matrix`."""
+        raw, columns, at = matrix * self.scale + self.centre, {}, 1
+        for name, found in self.levels.items():
+            if found is None:
+                columns[name], at = raw[:, at], at + 1
+            else:
+                indicators, at = raw[:, at : at + len(found) - 1], at + len(found) - 1
+                columns[name] = np.array(found, object)[
+                    np.rint(indicators @ np.arange(1, len(found))).astype(int)
+                ]
+        return columns
+
+    def _refuse_collinear(self, matrix: np.ndarray) -> None:
+        triangle = np.linalg.qr(matrix, mode="r")
+        for column in np.flatnonzero(np.abs(np.diag(triangle)) < 1e-7 * len(matrix) ** 0.5)[:1]:
+            weights = np.linalg.solve(triangle[:column, :column], triangle[:column, column])
+            others = [
+                repr(name) for name, weight in zip(self.names, weights, strict=False) if abs(weight) > 1e-6
+            ]
+            cause = f"is collinear with {' and '.join(others)}" if others else "is the same for every group"
+            raise InputError(
+                f"The covariate {self.names[column]!r} {cause}, so its effect cannot be told apart. Drop it."
+            )
+
+
+def _columns(covariates: Any) -> dict[str, np.ndarray]:
+    if not isinstance(covariates, Mapping) and not hasattr(covariates, "columns"):
+        raise InputError("covariates must be a DataFrame, or a mapping from names to columns.")
+    categorical = lambda values: str(getattr(values, "dtype", "")) == "category"  # noqa: E731
+    return {
+        str(name): np.asarray(values.cat.rename_categories(str), object)
+        if categorical(values)
+        else np.atleast_1d(values)
+        for name, values in covariates.items()
+    }
+
+
+def _is_numeric(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biuf" or not all(
+        isinstance(value, str) or _is_missing(value) for value in values
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
+
+
+def _levels(name: str, values: np.ndarray) -> tuple[str, ...]:
+    for index, value in enumerate(values):
+        if _is_missing(value):
+            raise RowError(index, name, "the value is missing")
+    found = tuple(sorted(set(map(str, values))))
+    if len(found) < 2:
+        raise InputError(
+            f"The covariate {name!r} is the same for every group, so its effect cannot be told apart. Drop it."
+        )
+    return found

@@ -1,0 +1,111 @@
+"""y_j ~ Poisson(exposure_j · θ_j), θ_j ~ Gamma with mean m and sd m · cv, at the point (log m, log cv)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.errors import ImproperPosteriorError
+from jaxhier.models import specs, validation
+from jaxhier.models.contract import Hyper, Model, Point
+from jaxhier.models.priors import PositivePrior
+from jaxhier.numerics.distributions import Gamma, Poisson
+from jaxhier.numerics.special import deviance_term, factorial_rest, stirling_rest
+
+_HYPER = {"log_mean": Hyper("location"), "mean": Hyper("location", np.exp), "cv": Hyper("spread", np.exp)}
+
+
+class GammaPoisson(Model):
+    """Event rates: `y` events over an `exposure` for each group.
+
+    The default priors are flat on log m, so that results follow the exposure's units, and half-normal(2) on
+    the coefficient of variation, which allows anything from equal rates to a few groups having all the events.
+    """
+
+    name = "gamma-poisson"
+    columns = ("y", "exposure")
+    coordinates = ("log_mean", "log_cv")
+    effect = Gamma
+    counts = True
+
+    exposure: Any
+
+    def __init__(
+        self,
+        y: Any,
+        exposure: Any,
+        *,
+        labels: Sequence[Any] | None = None,
+        mean_prior: Any = None,
+        cv_prior: Any = None,
+    ) -> None:
+        y, exposure = validation.columns(y=y, exposure=exposure)
+        validation.require_counts("y", y)
+        validation.require_scale("exposure", exposure)
+        cv_prior = "half-normal:2" if cv_prior is None else cv_prior
+        priors = specs.parse_all(self.name, mean_prior=mean_prior, cv_prior=cv_prior)
+        super().__init__(
+            y=y,
+            exposure=exposure,
+            labels=labels,
+            priors=priors,
+            location_prior=PositivePrior.of(priors["mean_prior"]),
+            spread_prior=PositivePrior.of(priors["cv_prior"]),
+        )
+
+    @property
+    def hyper(self) -> Mapping[str, Hyper]:
+        return _HYPER
+
+    def population(self, point: Point) -> Gamma:
+        return Gamma(jnp.exp(-2 * point.spread), -2 * point.spread - point.location)
+
+    def conditional(self, point: Point) -> Gamma:
+        shape, log_rate = self.population(point)
+        return Gamma(shape + self.y, jnp.logaddexp(log_rate, jnp.log(self.exposure)))
+
+    def sampling(self, x: Array) -> Poisson:
+        return Poisson(self.exposure * Gamma.constrain(x, jnp))
+
+    def log_marginal(self, point: Point) -> Array:
+        """The negative binomial, as minus the deviance of (shape, y) against (shape, expected), plus remainders."""
+        y, shape = self.y, jnp.exp(-2 * point.spread)
+        # Beyond these limits the log density is linear in log m, and the expected count would overflow.
+        log_expected = point.location + jnp.log(self.exposure)
+        held = jnp.clip(log_expected, -200, 200)
+        beyond = jnp.where(log_expected > held, -shape, y) * (log_expected - held)
+        expected = jnp.exp(held)
+        ratio = (shape + y) / (shape + expected)
+        excess = shape / (shape + expected) * (expected - y)
+        deviance = deviance_term(shape, shape * ratio, excess) + deviance_term(y, expected * ratio, -excess)
+        return stirling_rest(shape + y) - stirling_rest(shape) - factorial_rest(y) - deviance + beyond
+
+    def finite_moments(self) -> Mapping[str, int]:
+        # As cv grows, each of the K groups with events gives the likelihood a factor cv⁻². And p(m | cv, y)
+        # falls only like p(m) m^(−J/cv²), so a flat prior leaves log m a tail of length cv²/J.
+        eventful, flat = (
+            int(np.sum(self.y > 0)),
+            self.priors is not None and not self.priors["mean_prior"].proper,
+        )
+        if flat and not eventful:
+            raise ImproperPosteriorError(
+                "The posterior is improper: there are no events, so under the default prior nothing keeps the mean "
+                "rate from 0. Give it a proper prior, such as mean_prior = 'exponential:1' "
+                "(--mean-prior exponential:1), whose number is one over a plausible rate."
+            )
+        decay = self.spread_prior.decay + 2 * (eventful - flat)
+        below = lambda bound: int(bound > 1) + int(bound > 2)  # noqa: E731
+        of_mean = below(len(self) / self.spread_prior.bounds[1] ** 2) if flat else 2
+        return {
+            "cv": below(decay),
+            "log_mean": below(decay / 2) if flat else 2,
+            "mean": of_mean,
+            "new_group": min(of_mean, 1 + int(decay > 2)),
+        }
+
+    def landmarks(self) -> tuple[float, float, float]:
+        events = self.y.sum() + 0.5
+        return math.log(events / self.exposure.sum()), -math.log(events + 1) / 2 - 2, 3.0
