@@ -19,6 +19,7 @@ _HOMES = {
     "inference.density": "evaluate_grid log_posterior",
     "inference.devices": "use_devices",
     "inference.fitting": "fit fit_many",
+    "inference.programs": "numpyro_model",
     "inference.posterior": "Posterior",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

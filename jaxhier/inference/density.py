@@ -19,14 +19,14 @@ def log_posterior(model: Model, point: Any) -> Array:
     `point` is (location, spread) in `model.coordinates`. With covariates the location is the vector of
     coefficients, intercept first.
     """
-    _require_float64("log_posterior")
+    require_float64("log_posterior")
     location, spread = point[:2] if isinstance(point, Point) else point
     return _log_posterior(model, jnp.asarray(location, float), jnp.asarray(spread, float))
 
 
 def evaluate_grid(model: Model, first_axis: ArrayLike, second_axis: ArrayLike) -> Array:
     """`log_posterior` on the outer product of two axes, with shape (len(first_axis), len(second_axis))."""
-    _require_float64("evaluate_grid")
+    require_float64("evaluate_grid")
     if (
         np.ndim(first_axis) != 1
         or np.ndim(second_axis) != 1
@@ -50,7 +50,7 @@ def _evaluate_grid(model: Model, locations: Array, spreads: Array) -> Array:
     return outer(model.log_prior, locations, spreads, cost=0) + model.likelihood_table(locations, spreads)
 
 
-def _require_float64(name: str) -> None:
+def require_float64(name: str) -> None:
     if not jax.config.jax_enable_x64:
         raise RuntimeError(
             f'{name} is wrong in float32. Call jax.config.update("jax_enable_x64", True) at start-up.'

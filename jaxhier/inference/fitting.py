@@ -1,17 +1,18 @@
 """`fit` and `fit_many`: from models to posteriors, by a named method."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from jaxhier import limits
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch, collect, fit_grids
 from jaxhier.inference.exact import GridPosterior, WindowPosterior
 from jaxhier.inference.posterior import Posterior
+from jaxhier.inference.settings import Method, Settings
 from jaxhier.models.contract import Model
 from jaxhier.progress import track
 
-METHODS = ("grid", "hmc", "laplace", "empirical-bayes")
+METHODS = get_args(Method)
 
 
 def fit(
@@ -27,7 +28,7 @@ def fit(
 
     The default method is "grid", which is exact, or "hmc" for a model that has no grid. A grid places itself
     unless given a `window`, ((low, high), (low, high)) in `model.coordinates`, and optionally a `resolution`.
-    The other keywords are the settings of "hmc": see `jaxhier.inference.hmc.Settings`.
+    The other keywords are the settings of "hmc": see `jaxhier.inference.settings.Settings`.
     """
     if not isinstance(model, Model):
         raise InputError(f"fit takes a model such as BetaBinomial(y, n), not a {type(model).__name__}.")
@@ -44,7 +45,7 @@ def fit(
     if method == "grid":
         return GridPosterior.of(model)
     if method == "hmc":
-        from jaxhier.inference.hmc import Settings, run_chains
+        from jaxhier.inference.hmc import run_chains
 
         return run_chains(model, Settings.of(sampler), seed)
     from jaxhier.inference.shortcuts import LaplacePosterior, PlugInPosterior

@@ -61,6 +61,10 @@ class Nodes(NamedTuple):
         )
         return cls(points, blocked(weight, 0.0), -(-rows // _BLOCK), typical)
 
+    @classmethod
+    def at(cls, point: Point) -> "Nodes":
+        return cls.of(select(point, (None, None, None)), np.ones((1, 1, 1)), np.ones(1, int))
+
     def average(self, function: Any, shape: tuple[int, ...]) -> Array:
         """The weighted sum over all nodes of `function(point)`, which has this shape."""
 
@@ -119,7 +123,7 @@ def _quantiles_kernel(item: tuple[Target, Nodes], levels: Array, scores: Array) 
     return jnp.stack([*found, jnp.maximum(scale, jnp.abs(found.x - origin - shift) / 2)])
 
 
-def _run(kernel: Any, cases: Cases, sets: np.ndarray, nodes: Nodes, out: np.ndarray, *shared: Array) -> None:
+def _run(kernel: Any, cases: Cases, sets: np.ndarray, nodes: Nodes, out: np.ndarray, *shared: Any) -> None:
     """Apply a kernel to the cases of some data sets, whose nodes these are. Cases are the last axis of `out`."""
     begin, end = cases.offsets[sets], cases.offsets[sets + 1]
     width = 16 if np.max(end - begin) <= 2048 else 256
@@ -169,12 +173,15 @@ def _score_nodes(grid: Grid, stride: np.ndarray, count: int, least_tail: float) 
     return Nodes.of(Point(location, spread, np.zeros_like(location)), weight * share / share.sum(), used)
 
 
-def grid_cdf(grid: Grid, cases: Cases, x: np.ndarray) -> np.ndarray:
+def cdf(nodes: Nodes, cases: Cases, x: np.ndarray) -> np.ndarray:
     """P(X ≤ x) for one data set's cases, with x on the real line: shape (len(x), cases)."""
     out = np.empty((len(x), len(cases.kind)))
-    nodes = _score_nodes(grid, np.ones(1, int), _SCORE_NODES[0], 1e-4)
     _run(_cdf_kernel, cases, np.zeros(1, int), nodes, out, x)
     return np.clip(out, 0, 1)
+
+
+def grid_cdf(grid: Grid, cases: Cases, x: np.ndarray) -> np.ndarray:
+    return cdf(_score_nodes(grid, np.ones(1, int), _SCORE_NODES[0], 1e-4), cases, x)
 
 
 def grid_quantiles(
@@ -215,14 +222,14 @@ def grid_quantiles(
     return errors
 
 
-def point_quantiles(
-    cases: Cases, point: Point, levels: np.ndarray, moments: np.ndarray, out: np.ndarray
-) -> None:
-    """As `grid_quantiles`, for one data set with all its weight on one point."""
-    sets, found = np.zeros(1, int), np.empty((4, *out.shape))
-    nodes = Nodes.of(select(point, (None, None, None)), np.ones((1, 1, 1)), sets + 1)
+def describe_at(point: Point, cases: Cases, levels: np.ndarray) -> np.ndarray:
+    """The mean, sd and quantiles of one data set's cases given one point, with the cases last."""
+    sets, nodes, size = np.zeros(1, int), Nodes.at(point), len(cases.kind)
+    values, found = np.empty((2 + len(levels), size)), np.empty((4, len(levels), size))
+    _run(_moments_kernel, cases, sets, nodes, values[:2])
     _run(_quantiles_kernel, cases, sets, nodes, found, *_with_scores(levels))
-    _record(cases, sets, found, moments, out)
+    _record(cases, sets, found, values[:2], values[2:])
+    return values
 
 
 def _with_scores(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,44 @@
+"""The methods of `fit`, and the settings of HMC. Imports no JAX."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
+
+from jaxhier import limits
+from jaxhier.errors import InputError
+
+Method = Literal["grid", "hmc", "laplace", "empirical-bayes"]
+Sampler = Literal["nuts", "hmc"]
+Form = Literal["marginal", "centred", "non-centred"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """`form` "marginal" integrates θ out; the other two sample every θ_j too, for teaching and comparison.
+
+    `warmup` defaults to 0 where a grid starts the chains in the posterior and sets their scale, to 100 where
+    the mode does, and to 1,000 for the joint forms.
+    """
+
+    chains: int = 4
+    draws: int = 1000  # kept, in each chain
+    warmup: int | None = None
+    sampler: Sampler = "nuts"
+    form: Form = "marginal"
+    jumps: bool = True  # whether independent proposals alternate with the sampler's steps, in the marginal form
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in options.keys() - set(names):
+            raise InputError(f"{name!r} is not a setting of HMC. The settings are: {', '.join(names)}.")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        limits.require("chains", self.chains, least=1)
+        limits.require("draws", self.draws, least=4)
+        limits.require("warm-up steps", self.warmup or 0)
+        limits.require("draws", self.chains * (self.draws + (self.warmup or 0)))
+        for name, choices in ("sampler", get_args(Sampler)), ("form", get_args(Form)):
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
