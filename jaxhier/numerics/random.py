@@ -27,6 +27,12 @@ _WORDS_PER_PROPOSAL = np.uint64(3)
 _LEAST_REJECTION_MEAN = 10.0  # Hörmann's hat functions hold from here up
 
 
+def derive(key: Array, index: ArrayLike) -> Array:
+    """The key of an independent stream for each `index`. It compiles far faster than `fold_in`."""
+    word = _mix(_streams(key, ()) + jnp.asarray(index, jnp.uint64) * _GOLDEN)
+    return jax.random.wrap_key_data(jnp.stack([word >> 32, word]).astype(jnp.uint32), impl="threefry2x32")
+
+
 @partial(jax.jit, static_argnames="shape")
 def bits(key: Array, shape: Shape) -> Array:
     """Uniform uint32 words."""
@@ -91,8 +97,8 @@ def _streams(key: Array, shape: Shape) -> Array:
     seed = jnp.uint64(0)
     for high, low in jax.random.key_data(key).astype(jnp.uint64).reshape(-1, 2):
         seed = _word(seed ^ (high << 32 | low), 0)
-    position = jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
-    # The seed enters twice so that no two keys give shifted copies of one sequence.
+    position = jnp.arange(1, math.prod(shape) + 1, dtype=jnp.uint64).reshape(shape)
+    # The seed enters twice so that no two keys give shifted copies of one sequence. At 0 it would cancel.
     return _mix(seed + position * _GOLDEN) ^ _mix(seed)
 
 

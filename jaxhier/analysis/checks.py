@@ -1,0 +1,262 @@
+"""Posterior predictive checks: how statistics of the data stand among those of replicated data."""
+
+import numbers
+from collections.abc import Hashable
+from typing import Any, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxhier import limits
+from jaxhier.analysis.discrepancies import Outcomes
+from jaxhier.analysis.replication import FairSample, Replicates, padded
+from jaxhier.analysis.results import BatchResults, frame, records, require_posterior
+from jaxhier.analysis.statistics import Request, Statistic, choose, require_kind
+from jaxhier.errors import InputError
+from jaxhier.inference.batch import Batch
+from jaxhier.inference.devices import precise
+from jaxhier.inference.posterior import Posterior
+from jaxhier.models.contract import Model
+from jaxhier.progress import track
+
+_KEPT_VALUES = 4000
+_KEPT_FOR_INTERVALS = 2**15
+_STATISTICS, _EXAMPLES, _GROUPS = range(3)  # one random stream for each
+
+
+class Check:
+    """The p-values of some statistics, and on request the replicates behind them."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        replicates: int,
+        replicate: str,
+        statistics: tuple[Statistic, ...],
+        seed: int,
+        keep_values: bool = True,
+    ) -> None:
+        self.posterior, self.model = posterior, posterior.model
+        self.replicates, self.replicate, self.seed = replicates, replicate, seed
+        self.statistics = statistics
+        self._columns, values = self._run()
+        self._values = values if keep_values else None
+        self._groups: dict[float, pd.DataFrame] = {}
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(float_format="{:.4g}".format)
+        return (
+            f"<check of {self.model!r}: {self.replicates:,} replicates of {self.replicate} groups>\n{table}"
+        )
+
+    def columns(self) -> dict[str, Any]:
+        return {"statistic": [statistic.name for statistic in self.statistics], **self._columns}
+
+    def summary(self) -> pd.DataFrame:
+        """For each statistic, its mid-p value `p_greater` + `p_tied`/2 and that value's Monte Carlo error.
+
+        Where a statistic needs θ, `observed` is its posterior mean.
+        """
+        return frame(self.columns())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `jaxhier check --json` prints."""
+        statistics = {row.pop("statistic"): row for row in records(self.columns())}
+        return {"statistics": statistics, "replicate": self.replicate, "replicates": int(self.replicates)}
+
+    def values(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A statistic of the observed and of the replicated data, for a fair sample of the replicates."""
+        names = [statistic.name for statistic in self.statistics]
+        if name not in names:
+            raise InputError(f"This check has no statistic {name!r}. It has: {', '.join(names)}.")
+        if self._values is None:
+            self._values = self._run()[1]
+        observed, replicated = self._values[:, names.index(name)].copy()
+        return observed, replicated
+
+    @precise
+    def examples(self, count: int) -> np.ndarray:
+        """Independent replicates of the outcomes, with shape (count, groups)."""
+        limits.require("replicates", count, least=1)
+        limits.require("values in memory", count * len(self.model))
+        replicates = Replicates(self.posterior, count, self.replicate, (self.seed, _EXAMPLES))
+        sample = FairSample(replicates, count, (len(self.model),))
+        for _, y in replicates.stream(padded(self.model), _outcomes):
+            sample.add(y[: len(self.model)])
+        return sample.values.T
+
+    def groups(self, level: float = 0.95) -> pd.DataFrame:
+        """Each group's outcome among its replicates: their central interval, the upper mid-p value, the PIT.
+
+        Ties are broken at random in the PIT, so that it is uniform under the predictive for counts too.
+        """
+        if not (isinstance(level, numbers.Real) and 0 < level < 1):
+            raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+        if level not in self._groups:
+            self._groups = {level: self._place_groups(level)}
+        return self._groups[level].copy()
+
+    @precise
+    def _run(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        model, statistics = self.model, self.statistics
+        with_effects = any(statistic.needs_theta for statistic in statistics)
+        seed = self.seed, _STATISTICS
+        replicates = Replicates(self.posterior, self.replicates, self.replicate, seed, with_effects)
+        tally = _Tally(len(statistics), len(replicates.shares), model.counts)
+        sample = FairSample(replicates, _KEPT_VALUES, (2, len(statistics)))
+
+        groups = padded(model)
+        used = groups.informative & (np.arange(len(groups)) < len(model))
+        common = model.effect.unconstrain(np.sum(model.estimate(model.y) * model.size) / model.size.sum())
+        # Only a user's function needs the true number of groups, and so a compilation for each number.
+        size = len(model) if any(statistic.function for statistic in statistics) else None
+        for nodes, values in replicates.stream(
+            groups, _compared, used, common, statistics=statistics, size=size
+        ):
+            tally.add(nodes, *values)
+            sample.add(values)
+        return tally.columns(getattr(self.posterior, "ess", np.inf)), sample.values
+
+    @precise
+    def _place_groups(self, level: float) -> pd.DataFrame:
+        model, count = self.model, self.replicates
+        replicates = Replicates(self.posterior, count, self.replicate, (self.seed, _GROUPS))
+        kept = min(count, _KEPT_FOR_INTERVALS)
+        width = min(len(padded(model)), 2**14, 2**23 >> (kept - 1).bit_length())
+        above, tied, lower, upper = np.zeros((4, len(model)))
+        for start in track(range(0, len(model), width), "Groups"):
+            rows = slice(start, start + width)
+            observed = model.y[rows, None]
+            sample = FairSample(replicates, kept, (len(observed),))
+            for _, y in replicates.stream(padded(model, rows, width), _outcomes):
+                y = y[: len(observed)]
+                above[rows] += np.count_nonzero(y > observed, axis=1)
+                tied[rows] += np.count_nonzero(y == observed, axis=1)
+                sample.add(y)
+            sample.values.sort()
+            outside = int(kept * (1 - level) / 2)
+            lower[rows], upper[rows] = sample.values[:, [outside, -1 - outside]].T
+        rank = count - above - tied + replicates.rng.random(len(model)) * (tied + 1)
+        columns = {"group": model.group_labels(), "observed": model.y, "lower": lower, "upper": upper}
+        return pd.DataFrame(columns | {"p_upper": (above + tied / 2) / count, "pit": rank / (count + 1)})
+
+
+@overload
+def check(
+    posterior: Posterior,
+    replicates: int = ...,
+    *,
+    replicate: str = ...,
+    statistics: Request = ...,
+    seed: int = ...,
+) -> Check: ...
+@overload
+def check(
+    posterior: Batch,
+    replicates: int = ...,
+    *,
+    replicate: str = ...,
+    statistics: Request = ...,
+    seed: int = ...,
+) -> BatchResults[Check]: ...
+def check(
+    posterior: Posterior | Batch,
+    replicates: int = 10_000,
+    *,
+    replicate: str = "same",
+    statistics: Request = None,
+    seed: int = 0,
+) -> Check | BatchResults[Check]:
+    """Compare the data with replicates from the posterior predictive, in one pass for all statistics.
+
+    `replicate` is "same" for the observed groups again, or "new" for new groups of the same sizes.
+    `statistics` holds built-in names, "default" or "all", and mappings of names to your own JAX functions
+    of (y) or of (y, theta).
+    """
+    limits.require("replicates", replicates, least=1)
+    limits.require_seed(seed)
+    require_kind(replicate)
+    if not isinstance(posterior, Batch):
+        require_posterior("check", posterior)
+        return Check(posterior, replicates, replicate, choose(statistics, posterior.model.counts), seed)
+
+    choose(statistics)
+    outcomes: dict[Hashable, Check | InputError] = {}
+    for index, key in enumerate(track(posterior.order, "Checks")):
+        try:
+            chosen = choose(statistics, posterior[key].model.counts)
+            # Thousands of data sets' values would fill the memory; the seed gives them back on request.
+            outcomes[key] = Check(posterior[key], replicates, replicate, chosen, seed + index, False)
+        except InputError as error:
+            outcomes[key] = error
+    return BatchResults(posterior, outcomes)
+
+
+def _outcomes(y: Array, x: Array | None, model: Model) -> Array:
+    return y
+
+
+def _compared(
+    y: Array,
+    x: Array | None,
+    model: Model,
+    used: Array,
+    common: Array,
+    statistics: tuple[Statistic, ...],
+    size: int | None,
+) -> Array:
+    """The statistics of the observed and of the replicated data, with shape (2, statistics, replicates)."""
+
+    def both(y: Array, x: Array | None) -> Array:
+        return jnp.stack(
+            [Outcomes(model, used, common, z, x).evaluate(statistics, size) for z in (model.y, y)]
+        )
+
+    return jax.vmap(both, 1, 2)(y, x)
+
+
+class _Tally:
+    """How many of each node's replicates exceed the observed statistic, tie with it, and are not NaN."""
+
+    def __init__(self, statistics: int, nodes: int, discrete: bool) -> None:
+        self.counts = np.zeros((3, statistics, nodes), int)
+        self.rounding = 1e-12 if discrete else 0.0
+        self.first: np.ndarray | None = None
+        self.drift = np.zeros(statistics)
+
+    def add(self, nodes: np.ndarray, observed: np.ndarray, replicated: np.ndarray) -> None:
+        if self.first is None:
+            # A statistic that should be 0 is off by the rounding of its usual size, which these show.
+            self.usual = np.nan_to_num(np.median(np.abs(replicated[:, :16]), axis=1)[:, None], posinf=0.0)
+            self.first = observed[:, :1].copy()
+        gap = replicated - observed
+        tied = (np.abs(gap) < self.rounding * np.maximum(np.abs(observed), self.usual)) | (
+            replicated == observed
+        )
+        events = np.stack([(gap > 0) & ~tied, tied, tied | ~np.isnan(gap)])
+        starts = np.flatnonzero(np.diff(nodes, prepend=-1))
+        self.counts[..., nodes[starts]] += np.add.reduceat(events, starts, axis=-1, dtype=int)
+        self.drift += np.where(observed == self.first, 0.0, observed - self.first).sum(axis=1)
+
+    def columns(self, ess: float) -> dict[str, np.ndarray]:
+        """The summary, when the nodes are worth `ess` independent draws."""
+        assert self.first is not None
+        greater, tied, defined = self.counts
+        total = defined.sum(axis=1)
+        p_greater, p_tied = greater.sum(axis=1) / total, tied.sum(axis=1) / total
+        p_value = p_greater + p_tied / 2
+        variance = np.maximum(p_greater + p_tied / 4 - p_value**2, 0)
+        # Two replicates of one node covary by the variance of the p-value across nodes.
+        products = ((greater + tied / 2 - defined * p_value[:, None]) ** 2).sum(axis=1) - total * variance
+        pairs = (defined * (defined - 1.0)).sum(axis=1)
+        between = np.where(pairs >= 100, np.clip(products / pairs, 0, variance), variance)
+        return {
+            "observed": self.first[:, 0] + self.drift / total.clip(1),
+            "p_value": p_value,
+            "p_tied": p_tied,
+            "mc_error": np.sqrt(variance / total + between / ess),
+            "p_greater": p_greater,
+        }

@@ -1,0 +1,186 @@
+"""Replicated data sets: drawn at given points, or streamed from a posterior in bounded memory."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhier.analysis.statistics import require_kind
+from jaxhier.errors import InputError
+from jaxhier.inference.density import require_float64
+from jaxhier.inference.devices import select, stream_items
+from jaxhier.inference.posterior import Posterior
+from jaxhier.models.contract import Model, Point
+from jaxhier.numerics import random
+from jaxhier.numerics.inversion import MOST_TRIALS, BetaBinomialCounts
+from jaxhier.numerics.loops import fitting
+
+_BLOCK = 64  # replicates that share one table of the CDF
+_ITEMS_IN_A_CALL = 8
+
+
+def replicate(key: Array, model: Model, points: Any, replicate: str = "same") -> Array:
+    """One replicated data set at each of the points, with shape (points, groups).
+
+    `points` is what `Posterior.draw_points` gives, or (locations, spreads) as `log_posterior` takes them.
+    "same" draws each θ_j from its posterior at the point, and "new" from the population.
+    """
+    require_float64("replicate")
+    require_kind(replicate)
+    location, spread = (jnp.asarray(part, float) for part in points[:2])
+    if spread.ndim != 1 or location.shape[:1] != spread.shape:
+        raise InputError(
+            f"points: give one location for each spread, not the shapes {location.shape} and {spread.shape}."
+        )
+    if not isinstance(points, Point):
+        return _replicate(key, model, jax.vmap(model.point)(location, spread), replicate)
+    root = jnp.full_like(spread, points.root) if np.ndim(points.root) == 0 else points.root
+    return _replicate(key, model, Point(location, spread, root), replicate)
+
+
+@partial(jax.jit, static_argnames="kind")
+def _replicate(key: Array, model: Model, points: Point, kind: str) -> Array:
+    return _draw(key, model, points, Route(kind))[0].T
+
+
+class Route(NamedTuple):
+    """How replicates are drawn."""
+
+    kind: str
+    with_effects: bool = False
+    repeats: int = 1  # replicates at each point; more than one needs a predictive that has tables
+
+
+def _draw(key: Array, model: Model, points: Point, route: Route) -> tuple[Array, Array | None]:
+    """Outcomes, and effects on the real line if they were drawn.
+
+    Both have the shape (groups, replicates), in which a statistic's reduction over groups vectorises.
+    """
+    noise = random.normal(random.derive(key, 0), jnp.shape(points.location))
+
+    def effect(point: Point, noise: Array) -> Any:
+        # The groups of one replicate share one location, so what `root` leaves open is drawn here.
+        point = Point(point.location + jnp.dot(point.root, noise), point.spread)
+        effect = model.conditional(point) if route.kind == "same" else model.population(point)
+        return jax.tree.map(lambda parameter: jnp.broadcast_to(parameter, len(model)), effect)
+
+    effects = jax.vmap(effect, out_axes=1)(points, noise)
+    predictive = None if route.with_effects else jax.vmap(model.predictive, 1, 1)(effects)
+    if isinstance(predictive, BetaBinomialCounts):
+        if route.repeats > 1:
+            return predictive.sample_each(random.derive(key, 1), route.repeats).reshape(len(model), -1), None
+    elif predictive is not None:
+        return predictive.sample(random.derive(key, 1)), None
+    x = effects.sample(random.derive(key, 1))
+    return jax.vmap(model.sampling, 1, 1)(x).sample(random.derive(key, 2)), x
+
+
+def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> Model:
+    """Some groups, then copies of the last up to `size`, by default one of a few at most a quarter larger."""
+    start, stop, _ = rows.indices(len(model))
+    step = max(16, (1 << (stop - start - 1).bit_length()) // 8)
+    size = size or -(-(stop - start) // step) * step
+    return model.take(np.minimum(np.arange(start, start + size), stop - 1), labelled=False)
+
+
+class Replicates:
+    """A seeded sequence of independent replicates, in the order of the posterior's nodes.
+
+    One multinomial draw says how many each node has, which is the same as picking a node for each.
+    """
+
+    def __init__(
+        self, posterior: Posterior, count: int, kind: str, seed: Any, with_effects: bool = False
+    ) -> None:
+        self.count, self.rng = count, np.random.default_rng(seed)
+        points, weight = posterior.nodes()
+        heaviest_first = np.argsort(-weight, kind="stable")
+        shares = self.rng.multinomial(count, weight[heaviest_first] / weight.sum())
+        self.points, self.shares = select(points, heaviest_first[shares > 0]), shares[shares > 0]
+        tabulated = not with_effects and self._tables_pay(posterior.model)
+        self.route = Route(kind, with_effects, _BLOCK if tabulated else 1)
+
+    def _tables_pay(self, model: Model) -> bool:
+        if not model.counts or np.any(self.points.root) or len(model) * _BLOCK > 2**22:
+            return False
+        predictive = _predictive.eval_shape(model.new_group(), select(self.points, 0))
+        if not isinstance(predictive, BetaBinomialCounts) or model.size.max() > MOST_TRIALS:
+            return False
+        # A draw from a table, against one of θ and then y, in nanoseconds on a CPU core.
+        return np.ceil(self.shares / _BLOCK).sum() * _BLOCK * (2 + model.size.max() / 25) < self.count * 25
+
+    def stream(
+        self, model: Model, measure: Callable[..., Array], *shared: Any, **options: Any
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For runs of replicates of `model`: each one's node, and `measure(y, x, model, *shared, **options)`.
+
+        The replicates lie along the last axis of y, of x and of what `measure` returns.
+        """
+        repeats = self.route.repeats
+        blocks = -(-self.shares // repeats)
+        ends = np.cumsum(blocks)
+        cost = max(len(model), np.size(self.points.root[0]))
+        width = max(fitting(cost // 2) // repeats, 1)
+
+        def locate(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            block = items[:, None] * width + np.arange(width)
+            return block, np.searchsorted(ends[:-1], block, side="right")
+
+        runs = stream_items(
+            _measured,
+            lambda items: (items, select(self.points, locate(items)[1])),
+            -(-int(ends[-1]) // width),
+            self.rng.integers(2**32, size=2, dtype=np.uint32),
+            model,
+            shared,
+            chunk=min(_ITEMS_IN_A_CALL, fitting(cost // 16)),
+            cost=cost * width * repeats,
+            title="Replicates",
+            route=self.route,
+            measure=measure,
+            options=tuple(options.items()),
+        )
+        for items, values in runs:
+            block, node = (part.ravel() for part in locate(np.arange(items.start, items.stop)))
+            filled = np.clip(self.shares[node] - (block - ends[node] + blocks[node]) * repeats, 0, repeats)
+            real = (np.arange(repeats) < filled[:, None]).ravel()
+            values = np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
+            yield np.repeat(node, filled), values if real.all() else values.compress(real, axis=-1)
+
+
+@jax.jit
+def _predictive(model: Model, point: Point) -> Any:
+    return model.predictive(model.population(point))
+
+
+def _measured(
+    item: tuple[Array, Point],
+    seed: Array,
+    model: Model,
+    shared: tuple,
+    route: Route,
+    measure: Callable[..., Array],
+    options: tuple,
+) -> Array:
+    number, points = item
+    key = random.derive(jax.random.wrap_key_data(seed, impl="threefry2x32"), number)
+    return measure(*_draw(key, model, points, route), model, *shared, **dict(options))
+
+
+class FairSample:
+    """Up to `size` of a stream's replicates, picked at random and put in random order."""
+
+    def __init__(self, replicates: Replicates, size: int, shape: tuple[int, ...]) -> None:
+        picks = replicates.rng.choice(replicates.count, min(size, replicates.count), replace=False)
+        self.values = np.empty((*shape, len(picks)))
+        self._places = picks.argsort()
+        self._ahead = picks[self._places]  # how far each pick lies past the replicates seen so far
+
+    def add(self, values: np.ndarray) -> None:
+        reached = np.searchsorted(self._ahead, values.shape[-1])
+        self.values[..., self._places[:reached]] = values[..., self._ahead[:reached]]
+        self._places, self._ahead = self._places[reached:], self._ahead[reached:] - values.shape[-1]
