@@ -1,0 +1,96 @@
+"""Evaluating a model at many values of its hyperparameters, for the analyses that average over them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxhier.errors import InputError
+from jaxhier.inference.devices import select, stream_items
+from jaxhier.inference.exact import GridPosterior
+from jaxhier.inference.posterior import Posterior
+from jaxhier.models.contract import Model
+from jaxhier.numerics.loops import bucket, fitting
+
+
+def stream(
+    function: Callable[..., Any], items: Any, *shared: Any, groups: int = 1, title: str = ""
+) -> Iterator[tuple[slice, Any]]:
+    """`function(item, *shared)` for one run of stacked items at a time. Each works on this many groups."""
+    count, chunk = len(jax.tree.leaves(items)[0]), fitting(max(groups, 16))
+    return stream_items(
+        function, lambda rows: select(items, rows), count, *shared, chunk=chunk, cost=groups, title=title
+    )
+
+
+def evaluate(function: Callable[..., Any], items: Any, *shared: Any, groups: int = 1) -> Any:
+    """The results of `stream`, stacked."""
+    parts = [part for _, part in stream(function, items, *shared, groups=groups)]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def padded(model: Model) -> Model:
+    """The model with its last group repeated, up to a length that other data sets share."""
+    return model.take(np.minimum(np.arange(bucket(len(model))), len(model) - 1), labelled=False)
+
+
+def new_group_of(model: Model, size: float) -> Model:
+    """An unobserved group with this number of trials, standard error or exposure."""
+    return model.new_group().replace(**{model.columns[1]: np.array([size], float)})
+
+
+def stream_key(seed: Any, index: Any) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), index)
+
+
+def effective_draws(posterior: Posterior, draws: float = math.inf) -> float:
+    """What `draws` from the posterior are worth as independent ones, at worst, if it is itself a sample."""
+    noise = 1 / draws + 1 / (posterior.diagnostics.get("min_ess_bulk") or math.inf)
+    return 1 / noise if noise else math.inf
+
+
+def on_grid(posterior: Posterior, purpose: str) -> GridPosterior:
+    """The exact posterior of the same model, which is `posterior` itself unless another method made it."""
+    if not posterior.model.gridded:
+        raise InputError(f"{purpose} needs a grid, and {type(posterior.model).__name__} has none.")
+    return posterior if type(posterior) is GridPosterior else GridPosterior.of(posterior.model)
+
+
+def require_posterior(posterior: Any) -> Model:
+    """The model of what must be a posterior."""
+    if not isinstance(posterior, Posterior):
+        raise InputError(f"posterior must be a result of fit(model), not a {type(posterior).__name__}.")
+    return posterior.model
+
+
+def require_level(level: Any, highest: float = 0.999998) -> None:
+    if not isinstance(level, float | np.floating) or not 0 < level <= highest:
+        raise InputError(f"level must be a probability up to {highest}, such as 0.95; got {level!r}.")
+
+
+def require_proper(model: Model, purpose: str) -> None:
+    if not model.proper:
+        improper = [f"{name} is {spec}" for name, spec in (model.priors or {}).items() if not spec.proper]
+        reason = " and ".join(improper) or "the model names none"
+        raise InputError(
+            f"{purpose} needs proper priors, but {reason}. Give the model a proper one for each."
+        )
+
+
+def finite_numbers(name: str, values: Any) -> np.ndarray:
+    """One or more finite numbers, as a vector."""
+    try:
+        array = np.atleast_1d(np.asarray(values, float))
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.ndim != 1 or not len(array) or not np.isfinite(array).all():
+        raise InputError(f"{name} must be one or more finite numbers.")
+    return array
+
+
+def finite_number(name: str, value: Any) -> float:
+    if not isinstance(value, int | float | np.number) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)

@@ -1,0 +1,149 @@
+"""What a new group of a given size will show: its count, or its estimate."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxhier import limits
+from jaxhier.analysis.evaluation import (
+    effective_draws,
+    evaluate,
+    finite_number,
+    finite_numbers,
+    new_group_of,
+    require_posterior,
+    stream,
+    stream_key,
+)
+from jaxhier.errors import InputError
+from jaxhier.inference.devices import precise, select
+from jaxhier.inference.posterior import Posterior, without_missing_moments
+from jaxhier.inference.summaries import LEVELS, check_levels, column_names
+from jaxhier.models.contract import Collapsible, Model, Point
+from jaxhier.numerics.distributions import Beta
+
+_COUNTS_AT_ONCE, _MOST_COUNTS = 128, 2048
+
+
+class _Tails(NamedTuple):
+    quantiles: Any
+    above: float  # P(outcome > threshold)
+    draws: float = math.inf
+
+
+@precise
+def new_outcome(
+    posterior: Posterior,
+    size: Any,
+    *,
+    threshold: float | None = None,
+    quantiles: Sequence[float] = LEVELS,
+    draws: int = 400_000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The observed y of a new group, with a row for each `size`: its n, standard error or exposure.
+
+    `p_above` is P(y > threshold). Where no exact sum is cheap, quantiles and `p_above` come from `draws`, and
+    `mc_error` bounds the standard error of any probability; otherwise it is 0. A moment that does not exist is
+    NaN.
+    """
+    model, levels, sizes = require_posterior(posterior), check_levels(quantiles), finite_numbers("size", size)
+    if np.any(sizes <= 0) or sizes.max() > 1e15 or (model.effect is Beta and np.any(sizes % 1)):
+        wanted = "whole number" if model.effect is Beta else "number"
+        raise InputError(f"size is the new group's {model.columns[1]}: a positive {wanted}, up to 1e15.")
+    cut = -1.0 if threshold is None else finite_number("threshold", threshold)
+    limits.require("draws", draws, least=1)
+    limits.require_seed(seed)
+
+    (points, weight), rows = posterior.nodes(), []
+    for each in sizes:
+        group, tails = new_group_of(model, each), None
+        means, variances = evaluate(_moments, points, group)
+        if isinstance(model, Collapsible) and not model.counts:
+            tails = _normal_tails(means, variances**0.5, weight, levels, cut)
+        elif model.counts and each <= 4 * model.size.sum():  # a sharper outcome would fall between the nodes
+            tails = _count_tails(group, points, weight, levels, cut)
+        tails = tails or _drawn_tails(posterior, group, levels, cut, draws, seed)
+        mean = weight @ means
+        sd = np.sqrt(weight @ (variances + (means - mean) ** 2))
+        error = 0.5 / effective_draws(posterior, tails.draws) ** 0.5
+        rows.append([mean, sd, *tails.quantiles, tails.above, error])
+    frame = pd.DataFrame(
+        without_missing_moments(np.array(rows), posterior.orders[-1]),
+        pd.Index(sizes, name=model.columns[1]),
+        [*column_names(levels), "p_above", "mc_error"],
+    )
+    return frame.drop(columns="p_above") if threshold is None else frame
+
+
+def _moments(point: Point, group: Model) -> tuple[Array, Array]:
+    """The outcome's mean and variance at a point."""
+    effect = group.population(point)
+    if not group.counts:
+        mean, variance = effect.mean, effect.variance + group.sampling(effect.mean).variance
+    else:
+        # The sampling variance of one trial is θ(1 − θ), and of one unit of exposure θ.
+        within = effect.variance * (effect.a + effect.b) if isinstance(effect, Beta) else effect.mean
+        mean, variance = group.size * effect.mean, group.size * (within + group.size * effect.variance)
+    return jnp.ravel(mean)[0], jnp.ravel(variance)[0]
+
+
+def _normal_tails(
+    means: np.ndarray, sds: np.ndarray, weight: np.ndarray, levels: np.ndarray, threshold: float
+) -> _Tails:
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
+
+    centre, scale = means[weight.argmax()], sds[weight.argmax()]
+
+    def miss(t: float, level: float) -> float:
+        return weight @ ndtr((centre - means + scale * math.sinh(t)) / sds) - level
+
+    roots = np.array([brentq(miss, -400, 400, (level,)) for level in levels])
+    return _Tails(centre + scale * np.sinh(roots), weight @ ndtr((means - threshold) / sds))
+
+
+def _count_tails(
+    group: Model, points: Point, weight: np.ndarray, levels: np.ndarray, threshold: float
+) -> _Tails | None:
+    """Sum the probabilities of 0, 1, 2, … as far as the questions reach, if that is not too far."""
+    points, weight = select((points, weight), weight > 1e-13)
+    largest = group.size[0] if group.effect is Beta else math.inf
+    outcomes, masses = group.take(np.zeros(_COUNTS_AT_ONCE, int), labelled=False), []
+    for start in range(0, _MOST_COUNTS, _COUNTS_AT_ONCE):
+        counts = np.arange(start, start + _COUNTS_AT_ONCE, dtype=float)
+        runs = stream(_mass, points, outcomes.replace(y=np.minimum(counts, largest)), groups=len(counts))
+        masses.append(sum(weight[rows] @ values for rows, values in runs) * (counts <= largest))
+        cdf = np.cumsum(masses)
+        if cdf[-1] >= levels.max() and counts[-1] >= min(threshold, largest):
+            above = 0.0 if threshold >= largest else 1 - cdf[int(threshold)] if threshold >= 0 else 1.0
+            return _Tails(np.searchsorted(cdf, levels), max(above, 0.0))
+    return None
+
+
+def _mass(point: Point, outcomes: Model) -> Array:
+    return jnp.exp(outcomes.log_marginal(point))
+
+
+def _drawn_tails(
+    posterior: Posterior, group: Model, levels: np.ndarray, threshold: float, draws: int, seed: int
+) -> _Tails:
+    y = evaluate(_outcome, (np.arange(draws), posterior.draw_points(draws, seed)), group, np.int64(seed))
+    return _Tails(np.quantile(y, levels, method="inverted_cdf"), np.mean(y > threshold), draws)
+
+
+def simulate_groups(key: Array, point: Point, model: Model) -> tuple[Array, Array]:
+    """Each group's θ on the real line, drawn from the population, and its y."""
+    effect_key, outcome_key = jax.random.split(key)
+    x = model.population(point).sample(effect_key, (len(model),))
+    return x, model.sampling(x).sample(outcome_key)
+
+
+def _outcome(item: tuple[Array, Point], group: Model, seed: Array) -> Array:
+    return simulate_groups(stream_key(seed, item[0]), item[1], group)[1][0]
