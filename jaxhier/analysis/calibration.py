@@ -24,10 +24,12 @@ from jaxhier.inference.fitting import fit_many
 from jaxhier.inference.grid import Grid
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
+from jaxhier.numerics.distributions import Normal
 from jaxhier.progress import track
 
 _COVERAGES = (50, 80, 95)
 _POSITIONS = 100
+_FURTHEST = 500.0  # a logit or log past which distribution functions soon underflow
 _GROUPS_AT_ONCE = 2**22
 
 
@@ -40,7 +42,7 @@ class Failure(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Calibration:
-    """`ranks` holds P(quantity ≤ its true value | y) for each simulation, which is uniform if the fit is right."""
+    """`ranks` holds P(quantity ≤ its true value | y) for each simulation. A right fit makes it uniform."""
 
     ranks: pd.DataFrame
     failures: dict[int, Failure]  # by simulation; these have no row in `ranks`
@@ -54,7 +56,7 @@ class Calibration:
         )
 
     def band(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Positions, and the limits that one quantity's ECDF stays within at all of them with this probability."""
+        """Positions, and limits that hold one quantity's ECDF at all of them with probability `level`."""
         require_level(level, highest=1 - 1e-12)
         positions, lower, upper = _band(len(self.ranks), level)
         return positions.copy(), lower / len(self.ranks), upper / len(self.ranks)
@@ -62,7 +64,7 @@ class Calibration:
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """How often central intervals held the truth, and whether each ECDF stays `in_band`.
 
-        The band is widened so that a correct fit keeps every quantity inside with probability `level` or more.
+        The band is widened so that a correct fit keeps them all inside with probability `level` or more.
         """
         require_level(level)
         positions, lower, upper = self.band(1 - (1 - level) / self.ranks.shape[1])
@@ -97,16 +99,22 @@ def calibrate(
     drawn, step = _draw_priors(model, simulations, seed), min(max(_GROUPS_AT_ONCE // len(model), 1), 1024)
 
     ranks, failures, unconverged = np.empty((simulations, len(names))), {}, []
+    rng = np.random.default_rng([seed, 1])
     for start in track(range(0, simulations, step), "Simulations"):
         numbers = np.arange(start, min(start + step, simulations))
         items = numbers, *select(drawn, numbers)
         truth, y = evaluate(_simulate, items, model, groups, np.int64(seed), groups=len(model))
         models = [_rebuilt(model, arguments | {"y": row}) for row in y]
         batch = fit_many(models, method, seed=(seed + start) % 2**62, **options)
-        ranks[numbers], warned = _rank_batch(batch, groups, truth)
+        beyond = np.zeros(truth.shape, bool)
+        if model.effect is not Normal:
+            beyond[:, -len(groups) :] = np.abs(truth[:, -len(groups) :]) > _FURTHEST
+        found, warned = _rank_batch(batch, groups, np.where(beyond, np.sign(truth) * _FURTHEST, truth))
+        # A rank is uniform within the tail that its value is known to lie in.
+        ranks[numbers] = found + beyond * rng.random(truth.shape) * ((truth > 0) - found)
         unconverged += numbers[warned].tolist()
         for row in np.flatnonzero(np.isnan(ranks[numbers]).any(axis=1)).tolist():
-            error = batch.errors.get(row) or ConvergenceError("A true value is too extreme to be ranked.")
+            error = batch.errors.get(row) or ConvergenceError("The posterior gives a true value no rank.")
             failures[start + row] = Failure(error, y[row].copy())
     if len(failures) == simulations:
         raise failures[0].error

@@ -11,6 +11,7 @@ from jaxhier.errors import InputError
 from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.posterior import Posterior
+from jaxhier.inference.sampled import SampledPosterior
 from jaxhier.models.contract import Model
 from jaxhier.numerics.loops import bucket, fitting
 
@@ -47,7 +48,7 @@ def stream_key(seed: Any, index: Any) -> jax.Array:
 
 def effective_draws(posterior: Posterior, draws: float = math.inf) -> float:
     """What `draws` from the posterior are worth as independent ones, at worst, if it is itself a sample."""
-    noise = 1 / draws + 1 / (posterior.diagnostics.get("min_ess_bulk") or math.inf)
+    noise = 1 / draws + (1 / posterior.ess if isinstance(posterior, SampledPosterior) else 0)
     return 1 / noise if noise else math.inf
 
 

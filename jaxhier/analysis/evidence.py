@@ -19,7 +19,7 @@ _PIN = 1e-4  # a prior this narrow, in posterior sd, is a point to about eight d
 
 @precise
 def bayes_factors(posterior: Posterior, location: float | None = None) -> pd.DataFrame:
-    """Each hypothesis's `log_evidence`, and its `log_bayes_factor` and `bayes_factor` against the whole model.
+    """Each hypothesis's `log_evidence`, `log_bayes_factor` and `bayes_factor` against the whole model.
 
     A factor above 1 favours the hypothesis. The hypotheses are that the population mean (with covariates, the
     intercept) equals `location`, which is 0 by default for normal effects; that each other coefficient is 0;
@@ -40,7 +40,7 @@ def bayes_factors(posterior: Posterior, location: float | None = None) -> pd.Dat
 
 
 def covers_coefficients(model: Model) -> bool:
-    """Whether the location's prior is one normal for each of the user's coefficients, not one for the centre."""
+    """Whether the location's prior is a normal for each of the user's coefficients, not the centre's."""
     return isinstance(model.location_prior, NormalPrior) and np.ndim(model.location_prior.mean) > 0
 
 

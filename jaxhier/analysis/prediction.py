@@ -50,8 +50,8 @@ def new_outcome(
     """The observed y of a new group, with a row for each `size`: its n, standard error or exposure.
 
     `p_above` is P(y > threshold). Where no exact sum is cheap, quantiles and `p_above` come from `draws`, and
-    `mc_error` bounds the standard error of any probability; otherwise it is 0. A moment that does not exist is
-    NaN.
+    `mc_error` bounds the standard error of any probability; otherwise it is 0. A moment that does not
+    exist is NaN.
     """
     model, levels, sizes = require_posterior(posterior), check_levels(quantiles), finite_numbers("size", size)
     if np.any(sizes <= 0) or sizes.max() > 1e15 or (model.effect is Beta and np.any(sizes % 1)):

@@ -41,8 +41,8 @@ class Ranks:
     def summary(self, best: Literal["highest", "lowest"] | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean rank, central interval, and chances of the highest and of the lowest θ.
 
-        Say which end is `best` to add `p_best` and `p_worst`. A column that ends in `_error` holds Monte Carlo
-        standard errors.
+        Say which end is `best` to add `p_best` and `p_worst`. A column that ends in `_error` holds Monte
+        Carlo standard errors.
         """
         if best not in (None, "highest", "lowest"):
             raise InputError(f"best must be 'highest' or 'lowest', not {best!r}.")
