@@ -1,0 +1,45 @@
+"""Numbers and users' labels as text."""
+
+import math
+import re
+
+# Control characters, line separators, overrides of the writing direction, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def harmless(text: str) -> str:
+    """The text with anything that would steer a terminal, or break a line, spelled out as an escape."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut from the middle, since long labels often differ only at the end."""
+    tail = most // 3
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+
+
+def number(value: float, width: float = math.nan, digits: int = 3) -> str:
+    """`digits` significant digits, or more where those would not resolve a tenth of `width`."""
+    if value == 0 or not math.isfinite(value):
+        return f"{abs(value) if value == 0 else value:g}"
+    exponent = _exponent(value, digits)
+    if 0 < width < math.inf:
+        digits = min(max(digits, exponent - _exponent(width, 2) + 2), 15)
+    if -5 < exponent < max(digits, 6):
+        return f"{value:.{max(digits - 1 - exponent, 0)}f}"
+    return f"{value:.{digits - 1}e}"
+
+
+def _exponent(value: float, digits: int) -> int:
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def percent(probability: float) -> str:
+    """A probability that is not rounded to a certainty."""
+    if not 0.001 <= probability <= 0.999:
+        return "under 0.1%" if probability < 0.5 else "over 99.9%"
+    return f"{probability:.0%}" if 0.1 <= probability <= 0.9 else f"{probability:.1%}"
+
+
+def level_name(level: float) -> str:
+    return f"{100 * level:.10g}%"
