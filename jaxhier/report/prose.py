@@ -7,14 +7,40 @@ import numpy as np
 
 from jaxhier.report.findings import Findings
 from jaxhier.report.scales import centre_row
+from jaxhier.report.tables import accuracy
 from jaxhier.report.text import level_name, number, percent, shorten
 
 _SURPRISING = 0.025  # in either tail
+_METHODS = {
+    "grid": "The posterior is integrated numerically on a grid, so its summaries have no Monte Carlo error.",
+    "hmc": "Hamiltonian Monte Carlo drew from the posterior.",
+    "laplace": "The hyperparameters' posterior is approximated by a normal distribution about its mode.",
+    "empirical-bayes": "The hyperparameters are fixed at their posterior mode.",
+}
 
 
 def conclusions(findings: Findings) -> list[str]:
     topics = _population, _slopes, _variation, _decisions, _priors, _fit, _prediction
     return [sentence for topic in topics for sentence in topic(findings)]
+
+
+def method(findings: Findings) -> list[str]:
+    """How the answers were computed, in paragraphs."""
+    model = findings.posterior.model
+    y, size = model.columns[:2]
+    paragraphs = [
+        f"In the {model.name} model, each group's {y} depends on its {size} and on its own true value θ, and the θ "
+        f"come from one {model.effect.__name__.lower()} population whose location and spread are learned from all "
+        "the groups. A group with little data therefore borrows from the others.",
+        *(f"{_METHODS.get(fit.method, '')} {accuracy(fit)}".strip() for fit in findings.fits),
+    ]
+    if findings.checks:
+        paragraphs.append(
+            f"The checks use {findings.checks['same'].replicates:,} replicated data sets of each kind. Replicating "
+            "the same groups tests the model of each outcome, given θ. Replicating new groups tests the population "
+            "too, and is the sterner test of an outlier. A mid-p value counts half of the ties."
+        )
+    return paragraphs
 
 
 def _estimate(findings: Findings, row: int, of_theta: bool = True) -> str:

@@ -25,6 +25,7 @@ NO_MOMENT = "none"
 _BOUND = re.compile(r"q[\d.e-]+|lower|upper")
 _MOMENTS, _CENTRES = ("mean", "sd"), ("mean", "raw", "observed")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_ESSENTIAL = r"^mc_error$|(?<!_error)$"  # the columns that a terminal has room for
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?")
 
 
@@ -55,21 +56,30 @@ def cells(frame: pd.DataFrame, most: int | None = 100) -> Cells:
 
 
 def _column(name: str, values: np.ndarray, widths: np.ndarray | None) -> list[str]:
-    """`widths` is roughly each row's sd, which sets how many digits of a distant location matter."""
     missing = NO_MOMENT if name in _MOMENTS else "-"
     if values.dtype.kind != "f":
         return [missing if pd.isna(value) is True else _text(value) for value in values.tolist()]
+    return [
+        missing if math.isnan(value) else text
+        for value, text in zip(values, _numbers(name, values, widths), strict=True)
+    ]
+
+
+def _numbers(name: str, values: np.ndarray, widths: np.ndarray | None) -> list[str]:
+    """`widths` is roughly each row's sd, which sets how many digits of a distant location matter."""
     finite = values[np.isfinite(values)]
+    if name.endswith("_error"):
+        return [number(value, digits=2) for value in values]
+    if name.startswith(("p_", "P(")):
+        return [f"{value:.1g}" if 0 < value < 0.001 else f"{value:.3f}" for value in values]
+    if not np.any(finite % 1) and np.all(np.abs(finite) < 1e15):
+        return [f"{value + 0:.0f}" for value in values]
     if not (name in _CENTRES or _BOUND.fullmatch(name)):
-        widths = np.full(len(values), np.nan)
-    elif widths is None:
+        return list(map(number, values))
+    if widths is None:
         gaps = np.diff(np.unique(finite))
         widths = np.full(len(values), np.median(gaps) * len(gaps) / 4 if len(gaps) else np.nan)
-    whole = not np.any(finite % 1) and np.all(np.abs(finite) < 1e15)
-    return [
-        missing if math.isnan(value) else f"{value + 0:.0f}" if whole else number(value, width)
-        for value, width in zip(values.tolist(), widths.tolist(), strict=True)
-    ]
+    return list(map(number, values, widths))
 
 
 def _text(value: Any) -> str:
@@ -165,7 +175,7 @@ def describe_findings(findings: "Findings") -> str:
 
     title = [harmless(findings.questions.title or ""), headline(findings.posterior)]
     tables = [
-        f"{caption.title}\n{format_table(findings.tables[name], 30)}"
+        f"{caption.title}\n{format_table(findings.tables[name].filter(regex=_ESSENTIAL), 30)}"
         for name, caption in captions(findings.questions.scale).items()
         if caption.printed and name in findings.tables
     ]

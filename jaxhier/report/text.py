@@ -23,6 +23,8 @@ def number(value: float, width: float = math.nan, digits: int = 3) -> str:
     if value == 0 or not math.isfinite(value):
         return f"{abs(value) if value == 0 else value:g}"
     exponent = _exponent(value, digits)
+    if value % 1 == 0 and abs(value) < 1e6:
+        return f"{value:.0f}"
     if 0 < width < math.inf:
         digits = min(max(digits, exponent - _exponent(width, 2) + 2), 15)
     if -5 < exponent < max(digits, 6):
