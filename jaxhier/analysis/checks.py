@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Hashable
 from typing import Any, overload
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -12,13 +11,15 @@ from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.discrepancies import Outcomes
-from jaxhier.analysis.replication import FairSample, Replicates, padded
+from jaxhier.analysis.p_values import Tally
+from jaxhier.analysis.replication import FairSample, Replicates, outcomes, padded
 from jaxhier.analysis.results import BatchResults, frame, records, require_posterior
 from jaxhier.analysis.statistics import Request, Statistic, choose, require_kind
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.devices import precise
 from jaxhier.inference.posterior import Posterior
+from jaxhier.inference.sampled import SampledPosterior
 from jaxhier.models.contract import Model
 from jaxhier.progress import track
 
@@ -84,7 +85,7 @@ class Check:
         limits.require("values in memory", count * len(self.model))
         replicates = Replicates(self.posterior, count, self.replicate, (self.seed, _EXAMPLES))
         sample = FairSample(replicates, count, (len(self.model),))
-        for _, y in replicates.stream(padded(self.model), _outcomes):
+        for _, y in replicates.stream(padded(self.model), outcomes):
             sample.add(y[: len(self.model)])
         return sample.values.T
 
@@ -105,7 +106,7 @@ class Check:
         with_effects = any(statistic.needs_theta for statistic in statistics)
         seed = self.seed, _STATISTICS
         replicates = Replicates(self.posterior, self.replicates, self.replicate, seed, with_effects)
-        tally = _Tally(len(statistics), len(replicates.shares), model.counts)
+        tally = Tally(len(statistics), replicates.shares, model.counts)
         sample = FairSample(replicates, _KEPT_VALUES, (2, len(statistics)))
 
         groups = padded(model)
@@ -118,7 +119,8 @@ class Check:
         ):
             tally.add(nodes, *values)
             sample.add(values)
-        return tally.columns(getattr(self.posterior, "ess", np.inf)), sample.values
+        ess = self.posterior.ess if isinstance(self.posterior, SampledPosterior) else np.inf
+        return tally.columns(ess), sample.values
 
     @precise
     def _place_groups(self, level: float) -> pd.DataFrame:
@@ -131,7 +133,7 @@ class Check:
             rows = slice(start, start + width)
             observed = model.y[rows, None]
             sample = FairSample(replicates, kept, (len(observed),))
-            for _, y in replicates.stream(padded(model, rows, width), _outcomes):
+            for _, y in replicates.stream(padded(model, rows, width), outcomes):
                 y = y[: len(observed)]
                 above[rows] += np.count_nonzero(y > observed, axis=1)
                 tied[rows] += np.count_nonzero(y == observed, axis=1)
@@ -183,20 +185,18 @@ def check(
         require_posterior("check", posterior)
         return Check(posterior, replicates, replicate, choose(statistics, posterior.model.counts), seed)
 
-    choose(statistics)
-    outcomes: dict[Hashable, Check | InputError] = {}
+    choose(statistics)  # a bad request is one error, not one for each data set
+    results: dict[Hashable, Check | InputError] = {}
     for index, key in enumerate(track(posterior.order, "Checks")):
         try:
-            chosen = choose(statistics, posterior[key].model.counts)
-            # Thousands of data sets' values would fill the memory; the seed gives them back on request.
-            outcomes[key] = Check(posterior[key], replicates, replicate, chosen, seed + index, False)
+            member = posterior[key]
+            chosen = choose(statistics, member.model.counts)
         except InputError as error:
-            outcomes[key] = error
-    return BatchResults(posterior, outcomes)
-
-
-def _outcomes(y: Array, x: Array | None, model: Model) -> Array:
-    return y
+            results[key] = error
+        else:
+            # Thousands of data sets' values would fill the memory; the seed gives them back on request.
+            results[key] = Check(member, replicates, replicate, chosen, seed + index, keep_values=False)
+    return BatchResults(posterior, results)
 
 
 def _compared(
@@ -208,55 +208,5 @@ def _compared(
     statistics: tuple[Statistic, ...],
     size: int | None,
 ) -> Array:
-    """The statistics of the observed and of the replicated data, with shape (2, statistics, replicates)."""
-
-    def both(y: Array, x: Array | None) -> Array:
-        return jnp.stack(
-            [Outcomes(model, used, common, z, x).evaluate(statistics, size) for z in (model.y, y)]
-        )
-
-    return jax.vmap(both, 1, 2)(y, x)
-
-
-class _Tally:
-    """How many of each node's replicates exceed the observed statistic, tie with it, and are not NaN."""
-
-    def __init__(self, statistics: int, nodes: int, discrete: bool) -> None:
-        self.counts = np.zeros((3, statistics, nodes), int)
-        self.rounding = 1e-12 if discrete else 0.0
-        self.first: np.ndarray | None = None
-        self.drift = np.zeros(statistics)
-
-    def add(self, nodes: np.ndarray, observed: np.ndarray, replicated: np.ndarray) -> None:
-        if self.first is None:
-            # A statistic that should be 0 is off by the rounding of its usual size, which these show.
-            self.usual = np.nan_to_num(np.median(np.abs(replicated[:, :16]), axis=1)[:, None], posinf=0.0)
-            self.first = observed[:, :1].copy()
-        gap = replicated - observed
-        tied = (np.abs(gap) < self.rounding * np.maximum(np.abs(observed), self.usual)) | (
-            replicated == observed
-        )
-        events = np.stack([(gap > 0) & ~tied, tied, tied | ~np.isnan(gap)])
-        starts = np.flatnonzero(np.diff(nodes, prepend=-1))
-        self.counts[..., nodes[starts]] += np.add.reduceat(events, starts, axis=-1, dtype=int)
-        self.drift += np.where(observed == self.first, 0.0, observed - self.first).sum(axis=1)
-
-    def columns(self, ess: float) -> dict[str, np.ndarray]:
-        """The summary, when the nodes are worth `ess` independent draws."""
-        assert self.first is not None
-        greater, tied, defined = self.counts
-        total = defined.sum(axis=1)
-        p_greater, p_tied = greater.sum(axis=1) / total, tied.sum(axis=1) / total
-        p_value = p_greater + p_tied / 2
-        variance = np.maximum(p_greater + p_tied / 4 - p_value**2, 0)
-        # Two replicates of one node covary by the variance of the p-value across nodes.
-        products = ((greater + tied / 2 - defined * p_value[:, None]) ** 2).sum(axis=1) - total * variance
-        pairs = (defined * (defined - 1.0)).sum(axis=1)
-        between = np.where(pairs >= 100, np.clip(products / pairs, 0, variance), variance)
-        return {
-            "observed": self.first[:, 0] + self.drift / total.clip(1),
-            "p_value": p_value,
-            "p_tied": p_tied,
-            "mc_error": np.sqrt(variance / total + between / ess),
-            "p_greater": p_greater,
-        }
+    """The statistics of the observed data and of one replicate, with shape (2, statistics)."""
+    return jnp.stack([Outcomes(model, used, common, z, x).evaluate(statistics, size) for z in (model.y, y)])

@@ -61,7 +61,7 @@ class Outcomes:
 
     @property
     def skewness(self) -> Array:
-        return self._sum(self._standardised**3) / self._count
+        return jnp.where(self._count > 2, self._sum(self._standardised**3) / self._count, 0.0)
 
     @property
     def correlation(self) -> Array:

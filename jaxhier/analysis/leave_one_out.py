@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jaxhier.analysis.results import BatchResults, frame, records, require_posterior, strict
-from jaxhier.analysis.reweighting import Scores, reweight_draws, reweight_grid
+from jaxhier.analysis.reweighting import Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.devices import precise
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit, fit_many
-from jaxhier.inference.grid import Grid
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
-from jaxhier.numerics.distributions import Normal
 from jaxhier.progress import track
 
 TOLERANCE = 1e-7  # a group whose reweighted elpd may err by more is refitted
@@ -126,7 +124,7 @@ def compare(posteriors: Mapping[str, Posterior | Loo], pooled: bool = True) -> p
     pointwise = pointwise[:, np.isfinite(pointwise).all(axis=0)]
     if not pointwise.size:
         raise ImproperPosteriorError(
-            "No group can be left out under every model: without it a posterior is improper. Use proper priors."
+            "Leaving out any one group makes a posterior improper. Compare models with proper priors."
         )
     differences = pointwise - pointwise[pointwise.sum(axis=1).argmax()]
     columns = {
@@ -147,7 +145,7 @@ def _require_same_data(models: Mapping[str, Model]) -> None:
         alike = model.counts == first.counts and np.array_equal(model.y, first.y)
         if not (alike and np.allclose(model.size, first.size, rtol=1e-9, atol=0)):
             raise InputError(
-                f"{name!r} and {first_name!r} are posteriors of different data, so their elpd cannot be compared."
+                f"{name!r} and {first_name!r} are of different data, so their elpd cannot be compared."
             )
 
 
@@ -184,7 +182,7 @@ class _Scoring:
         if model.gridded:
             grid = (posterior if type(posterior) is GridPosterior else GridPosterior.of(model)).grid
             self.log_evidence = grid.log_evidence[0]
-            self.location, self.spread = (Normal(*np.ravel(pair)) for pair in _moments(grid))
+            self.location, self.spread = grid_moments(grid)
             self.scores = reweight_grid(distinct, grid)
             self.doubtful = np.flatnonzero(~(self.scores.error <= TOLERANCE)).tolist()
             return
@@ -193,10 +191,9 @@ class _Scoring:
             raise InputError(
                 f"Leave-one-out of a {type(model).__name__} needs draws; fit it by the method hmc."
             )
-        first = points.location.reshape(len(weight), -1)[:, 0]
-        self.location, self.spread = (Normal(draws.mean(), draws.std()) for draws in (first, points.spread))
+        self.location, self.spread = draw_moments(model, points)
         self.scores = reweight_draws(distinct, points)
-        for group in np.flatnonzero(~(self.scores.error <= WORST_K_HAT)):
+        for group in np.flatnonzero(~(self.scores.error <= WORST_K_HAT)).tolist():
             try:
                 self.without(group).finite_moments()
             except ImproperPosteriorError as error:
@@ -229,25 +226,6 @@ class _Scoring:
         return Loo(self.model, *(column[self.index] for column in columns))
 
 
-def _moments(grid: Grid) -> tuple[Normal, Normal]:
-    """Each data set's posterior mean and sd of the first coefficient, and of the spread."""
-    weight = grid.weight[..., None] * grid.rows.share
-
-    def moments(values: np.ndarray, variances: Any) -> Normal:
-        def average(terms: np.ndarray) -> np.ndarray:
-            return np.where(weight > 0, weight * terms, 0).sum(axis=(1, 2), keepdims=True)
-
-        mean = average(values)
-        mean += average(values - mean)
-        return Normal(mean.ravel(), np.sqrt(average(variances + (values - mean) ** 2)).ravel())
-
-    first = grid.rows.coefficients
-    location = moments(first.mean[..., 0], first.sd[..., 0] ** 2)
-    named = next(place for place, hyper in enumerate(grid.hyper.values()) if hyper.axis == "location")
-    sd = np.where(grid.problem.orders[:, named] == 2, location.sd, np.nan)
-    return Normal(location.mean, sd), moments(grid.points.spread, 0.0)
-
-
 def _refit(scorings: Sequence[_Scoring]) -> None:
     """Score each doubtful group as log Z − log Z₋ⱼ, with the refits of all data sets in batches."""
     tasks = []
@@ -261,12 +239,15 @@ def _refit(scorings: Sequence[_Scoring]) -> None:
 
     step = max(1, 2**20 // max((len(scoring.model) for scoring, _ in tasks), default=1))
     for start in track(range(0, len(tasks), step), "Refits"):
-        batch = fit_many({task: task[0].without(task[1]) for task in tasks[start : start + step]})
-        for (scoring, group), error in batch.errors.items():
+        run: dict[Hashable, tuple[_Scoring, int]] = dict(enumerate(tasks[start : start + step]))
+        batch = fit_many(scoring.without(group) for scoring, group in run.values())
+        for key, error in batch.errors.items():
+            scoring, group = run[key]
             scoring.fail(group, error)
         for grid, keys in batch.grids:
-            location, spread = _moments(grid)
-            for (scoring, group), log_evidence, *means in zip(
+            location, spread = grid_moments(grid)
+            for key, log_evidence, *means in zip(
                 keys, grid.log_evidence, location.mean, spread.mean, strict=True
             ):
+                scoring, group = run[key]
                 scoring.replace(group, "refitted", scoring.log_evidence - log_evidence, *means)

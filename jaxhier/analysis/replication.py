@@ -1,7 +1,6 @@
 """Replicated data sets: drawn at given points, or streamed from a posterior in bounded memory."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -36,47 +35,45 @@ def replicate(key: Array, model: Model, points: Any, replicate: str = "same") ->
         raise InputError(
             f"points: give one location for each spread, not the shapes {location.shape} and {spread.shape}."
         )
-    if not isinstance(points, Point):
-        return _replicate(key, model, jax.vmap(model.point)(location, spread), replicate)
-    root = jnp.full_like(spread, points.root) if np.ndim(points.root) == 0 else points.root
-    return _replicate(key, model, Point(location, spread, root), replicate)
+    if isinstance(points, Point):
+        root = jnp.full_like(spread, points.root) if np.ndim(points.root) == 0 else points.root
+        points = Point(location, spread, root)
+    else:
+        points = jax.vmap(model.point)(location, spread)
+    return _replicate(key, model, points, replicate == "same")
 
 
-@partial(jax.jit, static_argnames="kind")
-def _replicate(key: Array, model: Model, points: Point, kind: str) -> Array:
-    return _draw(key, model, points, Route(kind))[0].T
+@jax.jit
+def _replicate(key: Array, model: Model, points: Point, same: Array) -> Array:
+    return _draw(key, model, points, same, Route())[0]
 
 
 class Route(NamedTuple):
-    """How replicates are drawn."""
+    """How replicates are drawn. Their kind is data, so that one compilation serves both."""
 
-    kind: str
     with_effects: bool = False
     repeats: int = 1  # replicates at each point; more than one needs a predictive that has tables
 
 
-def _draw(key: Array, model: Model, points: Point, route: Route) -> tuple[Array, Array | None]:
-    """Outcomes, and effects on the real line if they were drawn.
-
-    Both have the shape (groups, replicates), in which a statistic's reduction over groups vectorises.
-    """
+def _draw(key: Array, model: Model, points: Point, same: Array, route: Route) -> tuple[Array, Array | None]:
+    """Outcomes with shape (replicates, groups), and their effects on the real line if those were drawn."""
     noise = random.normal(random.derive(key, 0), jnp.shape(points.location))
 
     def effect(point: Point, noise: Array) -> Any:
         # The groups of one replicate share one location, so what `root` leaves open is drawn here.
         point = Point(point.location + jnp.dot(point.root, noise), point.spread)
-        effect = model.conditional(point) if route.kind == "same" else model.population(point)
-        return jax.tree.map(lambda parameter: jnp.broadcast_to(parameter, len(model)), effect)
+        pick = lambda own, new: jnp.broadcast_to(jnp.where(same, own, new), len(model))  # noqa: E731
+        return jax.tree.map(pick, model.conditional(point), model.population(point))
 
-    effects = jax.vmap(effect, out_axes=1)(points, noise)
-    predictive = None if route.with_effects else jax.vmap(model.predictive, 1, 1)(effects)
+    effects = jax.vmap(effect)(points, noise)
+    predictive = None if route.with_effects else jax.vmap(model.predictive)(effects)
     if isinstance(predictive, BetaBinomialCounts):
         if route.repeats > 1:
-            return predictive.sample_each(random.derive(key, 1), route.repeats).reshape(len(model), -1), None
+            return predictive.sample_each(random.derive(key, 1), route.repeats).reshape(-1, len(model)), None
     elif predictive is not None:
         return predictive.sample(random.derive(key, 1)), None
     x = effects.sample(random.derive(key, 1))
-    return jax.vmap(model.sampling, 1, 1)(x).sample(random.derive(key, 2)), x
+    return jax.vmap(model.sampling)(x).sample(random.derive(key, 2)), x
 
 
 def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> Model:
@@ -96,13 +93,13 @@ class Replicates:
     def __init__(
         self, posterior: Posterior, count: int, kind: str, seed: Any, with_effects: bool = False
     ) -> None:
-        self.count, self.rng = count, np.random.default_rng(seed)
+        self.count, self.same, self.rng = count, kind == "same", np.random.default_rng(seed)
         points, weight = posterior.nodes()
         heaviest_first = np.argsort(-weight, kind="stable")
         shares = self.rng.multinomial(count, weight[heaviest_first] / weight.sum())
         self.points, self.shares = select(points, heaviest_first[shares > 0]), shares[shares > 0]
         tabulated = not with_effects and self._tables_pay(posterior.model)
-        self.route = Route(kind, with_effects, _BLOCK if tabulated else 1)
+        self.route = Route(with_effects, _BLOCK if tabulated else 1)
 
     def _tables_pay(self, model: Model) -> bool:
         if not model.counts or np.any(self.points.root) or len(model) * _BLOCK > 2**22:
@@ -110,15 +107,16 @@ class Replicates:
         predictive = _predictive.eval_shape(model.new_group(), select(self.points, 0))
         if not isinstance(predictive, BetaBinomialCounts) or model.size.max() > MOST_TRIALS:
             return False
-        # A draw from a table, against one of θ and then y, in nanoseconds on a CPU core.
-        return np.ceil(self.shares / _BLOCK).sum() * _BLOCK * (2 + model.size.max() / 25) < self.count * 25
+        # In nanoseconds on a CPU core. A small job takes the tables, which compile faster.
+        from_tables = np.ceil(self.shares / _BLOCK).sum() * _BLOCK * (2 + model.size.max() / 25)
+        return from_tables * len(model) < 25 * self.count * len(model) + 2e6
 
     def stream(
         self, model: Model, measure: Callable[..., Array], *shared: Any, **options: Any
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For runs of replicates of `model`: each one's node, and `measure(y, x, model, *shared, **options)`.
 
-        The replicates lie along the last axis of y, of x and of what `measure` returns.
+        `measure` takes one replicate, and its results are stacked along a last axis.
         """
         repeats = self.route.repeats
         blocks = -(-self.shares // repeats)
@@ -135,6 +133,7 @@ class Replicates:
             lambda items: (items, select(self.points, locate(items)[1])),
             -(-int(ends[-1]) // width),
             self.rng.integers(2**32, size=2, dtype=np.uint32),
+            np.bool_(self.same),
             model,
             shared,
             chunk=min(_ITEMS_IN_A_CALL, fitting(cost // 16)),
@@ -148,8 +147,13 @@ class Replicates:
             block, node = (part.ravel() for part in locate(np.arange(items.start, items.stop)))
             filled = np.clip(self.shares[node] - (block - ends[node] + blocks[node]) * repeats, 0, repeats)
             real = (np.arange(repeats) < filled[:, None]).ravel()
-            values = np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
-            yield np.repeat(node, filled), values if real.all() else values.compress(real, axis=-1)
+            values = values.reshape(-1, *values.shape[2:]).compress(real, axis=0)
+            yield np.repeat(node, filled), np.ascontiguousarray(np.moveaxis(values, 0, -1))
+
+
+def outcomes(y: Array, x: Array | None, model: Model) -> Array:
+    """The measure that is the replicate itself."""
+    return y
 
 
 @jax.jit
@@ -160,6 +164,7 @@ def _predictive(model: Model, point: Point) -> Any:
 def _measured(
     item: tuple[Array, Point],
     seed: Array,
+    same: Array,
     model: Model,
     shared: tuple,
     route: Route,
@@ -167,8 +172,10 @@ def _measured(
     options: tuple,
 ) -> Array:
     number, points = item
-    key = random.derive(jax.random.wrap_key_data(seed, impl="threefry2x32"), number)
-    return measure(*_draw(key, model, points, route), model, *shared, **dict(options))
+    key = random.derive(random.as_key(seed), number)
+    # Without the barrier, XLA repeats the end of the sampler inside each statistic.
+    y, x = jax.lax.optimization_barrier(_draw(key, model, points, same, route))
+    return jax.vmap(lambda y, x: measure(y, x, model, *shared, **dict(options)))(y, x)
 
 
 class FairSample:

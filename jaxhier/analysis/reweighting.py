@@ -4,7 +4,7 @@ With weights w and l = log p(y_j | node, other groups), the weights without grou
 w e⁻ˡ, and their sum is 1 / p(y_j | other groups).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -18,10 +18,11 @@ from jaxhier.inference.grid import Grid
 from jaxhier.inference.placement import BLOCK
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics.curves import aliasing
+from jaxhier.numerics.distributions import Normal
 from jaxhier.numerics.importance import pareto_smooth
 from jaxhier.progress import track
 
-_NODES_IN_AN_ITEM = 128
+_TILE = 128  # points in one item of work
 
 
 class Scores(NamedTuple):
@@ -35,19 +36,20 @@ class Scores(NamedTuple):
 
 def reweight_grid(model: Model, grid: Grid) -> Scores:
     """Scores from one data set's grid. The error is large, or NaN, where the grid does not serve."""
-    log_weight = (grid.log_mass[..., None] - grid.log_evidence[0] + np.log(grid.rows.share))[0]
-    points = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), grid.points)
+    log_weight = (grid.log_mass[..., None] + np.log(grid.rows.share) - grid.log_evidence[0]).ravel()
+    nodes = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), grid.points)
+    lookouts, log_far_weight = _lookouts(grid)
+    points = jax.tree.map(lambda *leaves: np.concatenate(leaves), nodes, lookouts)
     parts = []
     for log_density, location in _held_out(model, points):
-        log_ratios = np.where(log_weight.ravel() > -np.inf, log_weight.ravel() - log_density, -np.inf)
-        top = log_ratios.max(axis=1)
-        weight = np.exp(log_ratios - top[:, None])
-        total = weight.sum(axis=1)
-        weight /= total[:, None]
+        near, far = np.hsplit(log_density, [len(log_weight)])
+        log_total, weight = _normalise(np.where(log_weight > -np.inf, log_weight - near, -np.inf))
         error = _quadrature_error(weight.reshape(-1, *grid.shape))
-        parts.append((-top - np.log(total), _mean(weight, location), weight @ points.spread, error))
-    scores = Scores(*map(np.concatenate, zip(*parts, strict=True)))
-    return scores._replace(error=scores.error + np.exp(_log_mass_beyond(model, grid) + scores.elpd))
+        error += np.exp(np.fmax.reduce(log_far_weight - far, axis=1, initial=-np.inf) - log_total)
+        parts.append(
+            (-log_total, _mean(weight, location[:, : len(log_weight)]), weight @ nodes.spread, error)
+        )
+    return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def reweight_draws(model: Model, points: Point) -> Scores:
@@ -55,71 +57,82 @@ def reweight_draws(model: Model, points: Point) -> Scores:
     parts = []
     for log_density, location in _held_out(model, points):
         log_weight, k_hat = pareto_smooth(-log_density.T)
-        terms, weight = log_weight.T + log_density, np.exp(log_weight.T)
-        top = terms.max(axis=1)
-        elpd = top + np.log(np.exp(terms - top[:, None]).sum(axis=1))
+        elpd, weight = _normalise(log_weight.T + log_density)[0], np.exp(log_weight.T)
         k_hat = np.where(np.ptp(log_density, axis=1) < 1e-9, 0.0, k_hat)  # equal ratios have no tail to fit
         parts.append((elpd, _mean(weight, location), weight @ points.spread, k_hat))
     return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def grid_moments(grid: Grid) -> tuple[Normal, Normal]:
+    """Each data set's posterior mean and sd of the first coefficient, and of the spread."""
+    weight = (grid.weight[..., None] * grid.rows.share).reshape(len(grid.weight), -1)
+
+    def moments(means: np.ndarray, sds: np.ndarray) -> Normal:
+        means, sds = (np.where(weight > 0, values.reshape(weight.shape), 0) for values in (means, sds))
+        mean = _mean(weight, means)
+        return Normal(mean, np.sqrt(np.vecdot(weight, sds**2 + (means - mean[:, None]) ** 2)))
+
+    mean, sd = moments(*select(grid.rows.coefficients, (..., 0)))
+    reported = [hyper.axis for hyper in grid.hyper.values()].index("location")
+    location = Normal(mean, np.where(grid.problem.orders[:, reported] == 2, sd, np.nan))
+    return location, moments(grid.points.spread, np.zeros_like(weight))
+
+
+def draw_moments(model: Model, points: Point) -> tuple[Normal, Normal]:
+    """`grid_moments` for equally weighted draws."""
+    location = next(_held_out(model.new_group(), points))[1]
+    return Normal(location.mean(), location.std()), Normal(points.spread.mean(), points.spread.std())
+
+
+def _normalise(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each row's sum, and each term's share of it."""
+    top = log_terms.max(axis=1, keepdims=True)
+    terms = np.exp(log_terms - top)
+    total = terms.sum(axis=1, keepdims=True)
+    return (top + np.log(total))[:, 0], terms / total
+
+
 def _mean(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
     origin = np.take_along_axis(values, weight.argmax(axis=1)[:, None], axis=1)
-    return origin[:, 0] + np.einsum("gn,gn->g", weight, values - origin)
+    return origin[:, 0] + np.vecdot(weight, values - origin)
 
 
 def _quadrature_error(weight: np.ndarray) -> np.ndarray:
     """For weights of shape (groups, rows, nodes): the mass at the edges, and the error of the spacing."""
     rows = weight.sum(axis=2)
-    # Halving the trapezoid rule's step at least squares its error.
+    # Halving the trapezoid rule's step about squares its error.
     error = rows[:, 0] + rows[:, -1] + aliasing(rows, 2) ** 2
     if weight.shape[2] > 1:
-        error += (weight[..., 0] + weight[..., -1]).sum(axis=1) + aliasing(weight[:, :, None], 2).sum(
-            axis=(1, 2)
-        ) ** 2
+        error += (weight[..., 0] + weight[..., -1]).sum(axis=1) + aliasing(weight, 2).sum(axis=1) ** 2
     return error
 
 
-def _log_mass_beyond(model: Model, grid: Grid) -> np.ndarray:
-    """Roughly, the log of the most weight w e⁻ˡ in a unit of spread outside the grid.
+def _lookouts(grid: Grid) -> tuple[Point, np.ndarray]:
+    """Points on the ridge of the posterior beyond the grid, and the log of its density in the spread there.
 
-    A group can hide a second mode, which lies beyond a trough and so leaves no mass at the grid's edge.
+    A group can hide a second mode, which lies past a trough and so leaves no mass at the grid's edge.
     """
-    coordinate = np.linspace(*grid.problem.span[0], BLOCK)
+    coordinate = np.linspace(grid.problem.span[:, 0], grid.problem.span[:, 1], BLOCK, axis=1)
     first, last = grid.frame.at(grid.positions[[0, -1]])[0][0]
-    outside = (coordinate < first) | (coordinate > last)
-    if not outside.any():
-        return np.full(len(model), -np.inf)
-    rows = select(grid.problem.rows(coordinate[None], grid.shape[1]), (0, outside))
-    peak = np.arange(outside.sum()), rows.share.argmax(axis=1)
-    spread = grid.problem.spread(coordinate[None])[0][0, outside]
-    points = Point(rows.location[peak], spread, rows.root[peak])
-    log_weight = rows.log_mass - grid.log_evidence[0]
-    return np.concatenate(
-        [
-            np.fmax.reduce(log_weight - log_density, axis=1, initial=-np.inf)
-            for log_density, _ in _held_out(model, points)
-        ]
-    )
+    outside = np.nonzero((coordinate < first) | (coordinate > last))
+    rows = grid.problem.rows(coordinate, grid.shape[1])
+    peak = *outside, rows.share[outside].argmax(axis=1)
+    points = Point(rows.location[peak], grid.problem.spread(coordinate)[0][outside], rows.root[peak])
+    return points, rows.log_mass[outside] - grid.log_evidence[0]
 
 
 def _held_out(model: Model, points: Point) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Model.held_out` for runs of groups, with shape (groups, points)."""
-    count, width = len(points.spread), 16 if len(model) <= 64 else 128
-
-    def fetch(items: np.ndarray) -> Point:
-        return select(
-            points, np.minimum(items[:, None] * _NODES_IN_AN_ITEM + np.arange(_NODES_IN_AN_ITEM), count - 1)
-        )
-
+    count = len(points.spread)
+    width = 128 if len(model) > 64 and count <= 2**15 else 16
+    tiles = np.minimum(np.arange(count + -count % _TILE), count - 1).reshape(-1, _TILE)
+    fetch = lambda items: select(points, tiles[items])  # noqa: E731
     for start in track(range(0, len(model), width), "Leave-one-out"):
         groups = padded(model, slice(start, start + width), width)
-        tiles = map_items(
-            _tile, fetch, -(-count // _NODES_IN_AN_ITEM), groups, chunk=1, cost=width * _NODES_IN_AN_ITEM
-        )
-        log_density, location = (np.hstack(part)[: len(model) - start, :count] for part in tiles)
+        parts = map_items(_tile, fetch, len(tiles), groups, chunk=1, cost=width * _TILE)
+        log_density, location = (np.hstack(part)[: len(model) - start, :count] for part in parts)
         yield log_density, location
 
 
-def _tile(points: Point, model: Model) -> list[Array]:
+def _tile(points: Point, model: Model) -> Sequence[Array]:
     return jax.vmap(lambda point: jnp.broadcast_arrays(*model.held_out(point)), out_axes=1)(points)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxhier.errors import InputError
@@ -13,7 +13,7 @@ BUILT_IN = (*DEFAULT, "skewness", "q10", "q50", "q90", "correlation", "cochran_q
 _NEED_THETA = ("chi_square", "deviance")
 _QUANTILE = re.compile(r"q(100|\d\d?(\.\d+)?)")
 
-Request = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]] | None
+Request = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 
 
 class Statistic(NamedTuple):
@@ -51,8 +51,10 @@ def _expand(request: Any, counts: bool) -> list[Statistic]:
         if names is None:
             return [_built_in(request, counts)]
         return [_built_in(name, counts) for name in names if counts or name != "zeros"]
-    if not isinstance(request, Iterable):
-        raise InputError(f"statistics: give names, or a mapping of names to functions, not {request!r}.")
+    if not isinstance(request, Sequence):
+        raise InputError(
+            f"statistics: give a list of names, or a mapping of names to functions, not {request!r}."
+        )
     return [statistic for part in request for statistic in _expand(part, counts)]
 
 
@@ -68,7 +70,7 @@ def _built_in(name: str, counts: bool) -> Statistic:
 
 
 def _own(name: str, function: Any) -> Statistic:
-    if not (callable(function) and isinstance(function, Hashable)):
+    if not callable(function) or type(function).__hash__ is None:
         raise InputError(f"statistics: {name!r} must be a function, not {function!r}.")
     signature = inspect.signature(function)
     for arguments in (["y"], ["y", "theta"]):

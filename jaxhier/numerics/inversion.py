@@ -22,15 +22,15 @@ class BetaBinomialCounts(NamedTuple):
     b: Any
 
     def sample_each(self, key: Array, repeats: int) -> Array:
-        """`repeats` draws for each element of the parameters, along a new last axis.
+        """`repeats` draws for each element of the parameters, along a new axis before their last.
 
         Every probability is right to 2⁻³². The time grows with the largest count, and n must not
         exceed `MOST_TRIALS`.
         """
         n, a, b = jnp.broadcast_arrays(*(jnp.asarray(parameter, float) for parameter in self))
-        words = random.bits(key, (*n.shape, repeats))
+        words = random.bits(key, (*n.shape[:-1], repeats, n.shape[-1]))
         rarer = _search(words, n, jnp.minimum(a, b), jnp.maximum(a, b)).astype(float)
-        return jnp.where((a > b)[..., None], n[..., None] - rarer, rarer)
+        return jnp.where((a > b)[..., None, :], n[..., None, :] - rarer, rarer)
 
 
 def _search(words: Array, n: Array, a: Array, b: Array) -> Array:
@@ -45,7 +45,7 @@ def _search(words: Array, n: Array, a: Array, b: Array) -> Array:
         k = start + np.arange(_STRIDE).reshape(-1, *[1] * n.ndim)
         ratios = jnp.where(k < n, (n - k) * (a + k) / ((k + 1) * (b + (n - k - 1))), 0.0)
         entry, thresholds = lax.scan(extend, entry, ratios)
-        passed = ((words > threshold[..., None]).astype(count.dtype) for threshold in thresholds)
+        passed = ((words > threshold[..., None, :]).astype(count.dtype) for threshold in thresholds)
         return start + _STRIDE, entry, reduce(jnp.add, passed, count)
 
     def unfinished(state: tuple) -> Array:

@@ -3,53 +3,60 @@
 Each takes a JAX key, then parameters that broadcast to `shape`, and needs float64 to be on.
 Parameters outside a distribution's domain give NaN.
 
-Every element owns a stream of random words that depends only on the key and its position, so a
-draw is the same under `vmap` as in a loop. A proposal is one branch-free expression with one
-result, which XLA can vectorise. Calls of 10,000 to 100,000 elements stay in the cache and are the
-fastest for each draw.
+A proposal is one branch-free expression with one result, which XLA can vectorise. Calls of 10,000
+to 100,000 elements stay in the cache and are the fastest for each draw.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
-Shape = tuple[int, ...]
+from jaxhier.numerics.streams import (
+    Shape,
+    elementwise,
+    keep,
+    open_streams,
+    reject,
+    uniform,
+    where_active,
+    word,
+)
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_WORDS_PER_PROPOSAL = np.uint64(3)
 _LEAST_REJECTION_MEAN = 10.0  # Hörmann's hat functions hold from here up
 
 
+def as_key(words: Array) -> Array:
+    """The key that holds these two uint32 words."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def derive(key: Array, index: ArrayLike) -> Array:
-    """The key of an independent stream for each `index`. It compiles far faster than `fold_in`."""
-    word = _mix(_streams(key, ()) + jnp.asarray(index, jnp.uint64) * _GOLDEN)
-    return jax.random.wrap_key_data(jnp.stack([word >> 32, word]).astype(jnp.uint32), impl="threefry2x32")
+    """An independent key for each `index`. It compiles far faster than `fold_in`."""
+    mixed = word(open_streams(key, ()) ^ word(jnp.asarray(index, jnp.uint64), 0), 0)
+    return as_key(jnp.stack([mixed >> 32, mixed]).astype(jnp.uint32))
 
 
 @partial(jax.jit, static_argnames="shape")
 def bits(key: Array, shape: Shape) -> Array:
     """Uniform uint32 words."""
-    return (_word(_streams(key, shape), 0) >> 32).astype(jnp.uint32)
+    return (word(open_streams(key, shape), 0) >> 32).astype(jnp.uint32)
 
 
 @partial(jax.jit, static_argnames="shape")
 def normal(key: Array, shape: Shape) -> Array:
     """Standard normal draws."""
-    return _normal(_streams(key, shape))
+    return _normal(open_streams(key, shape))
 
 
 @partial(jax.jit, static_argnames="shape")
 def log_gamma(key: Array, concentration: ArrayLike, shape: Shape) -> Array:
     """Logs of Gamma(concentration, 1) draws, finite even where the draw itself would round to 0."""
     a = _parameter(concentration)
-    return jnp.log(_gamma_scale(a)) + _log_scaled_gamma(_streams(key, shape), a)
+    return jnp.log(_gamma_scale(a)) + _log_scaled_gamma(open_streams(key, shape), a)
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -57,7 +64,7 @@ def logit_beta(key: Array, a: ArrayLike, b: ArrayLike, shape: Shape) -> Array:
     """Logits of Beta(a, b) draws, finite even where the draw itself would round to 0 or 1."""
     a, b = _parameter(a), _parameter(b)
     both = jnp.stack([jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)])
-    draws = _log_scaled_gamma(_streams(key, both.shape), both)
+    draws = _log_scaled_gamma(open_streams(key, both.shape), both)
     return _log_ratio(_gamma_scale(a), _gamma_scale(b)) + (draws[0] - draws[1])
 
 
@@ -67,7 +74,7 @@ def binomial(key: Array, n: ArrayLike, p: ArrayLike, shape: Shape) -> Array:
     n, p = jnp.floor(_parameter(n)), _parameter(p)
     rarer = jnp.minimum(p, 1 - p)
     valid = (n >= 0) & (n < jnp.inf) & (rarer >= 0)
-    count = _binomial(_streams(key, shape), jnp.where(valid, n, 0.0), jnp.where(valid, rarer, 0.0))
+    count = _binomial(open_streams(key, shape), jnp.where(valid, n, 0.0), jnp.where(valid, rarer, 0.0))
     return jnp.where(valid, jnp.where(p > 0.5, n - count, count), jnp.nan)
 
 
@@ -75,41 +82,12 @@ def binomial(key: Array, n: ArrayLike, p: ArrayLike, shape: Shape) -> Array:
 def poisson(key: Array, rate: ArrayLike, shape: Shape) -> Array:
     """Poisson(rate) counts as float64, exact for rates up to 1e15 and rounded beyond."""
     rate = _parameter(rate)
-    count = _poisson(_streams(key, shape), jnp.where(rate >= 0, rate, 0.0))
+    count = _poisson(open_streams(key, shape), jnp.where(rate >= 0, rate, 0.0))
     return jnp.where(rate >= 0, count, jnp.nan)
 
 
 def _parameter(value: ArrayLike) -> Array:
     return lax.stop_gradient(jnp.asarray(value, float))
-
-
-def _mix(z: Array) -> Array:
-    """SplitMix64's output function (Steele, Lea and Flood 2014, OOPSLA)."""
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> 31)
-
-
-def _streams(key: Array, shape: Shape) -> Array:
-    """One SplitMix64 state for each element."""
-    if jnp.result_type(float) != jnp.float64:
-        raise RuntimeError('The samplers need float64: call jax.config.update("jax_enable_x64", True).')
-    seed = jnp.uint64(0)
-    for high, low in jax.random.key_data(key).astype(jnp.uint64).reshape(-1, 2):
-        seed = _word(seed ^ (high << 32 | low), 0)
-    position = jnp.arange(1, math.prod(shape) + 1, dtype=jnp.uint64).reshape(shape)
-    # The seed enters twice so that no two keys give shifted copies of one sequence. At 0 it would cancel.
-    return _mix(seed + position * _GOLDEN) ^ _mix(seed)
-
-
-def _word(stream: Array, index: int) -> Array:
-    return _mix(stream + np.uint64((index + 1) * int(_GOLDEN) % 2**64))
-
-
-def _uniform(stream: Array, index: int) -> Array:
-    """Uniform on the open interval (0, 1), from the stream's word at `index`."""
-    one_to_two = (_word(stream, index) >> 12) | np.float64(1).view(np.uint64)
-    return lax.bitcast_convert_type(one_to_two, jnp.float64) - (1 - 2.0**-53)
 
 
 def _polynomial(x: Array, coefficients: list[float]) -> Array:
@@ -149,76 +127,9 @@ def _stirling_error(k: Array) -> Array:
 
 def _normal(stream: Array) -> Array:
     """Box and Muller (1958), with a series for the sine because XLA's is not vectorised."""
-    angle = math.pi * (_uniform(stream, 1) - 0.5)
+    angle = math.pi * (uniform(stream, 1) - 0.5)
     sine = angle * _polynomial(angle * angle, [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)])
-    return jnp.sqrt(2 * _log_ratio(1.0, _uniform(stream, 0))) * sine
-
-
-def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Lift a function of equally long vectors to streams of any shape, with parameters that broadcast.
-
-    Under `vmap` it gets longer vectors, so that its loops and branches stay unbatched.
-    """
-
-    @custom_vmap
-    def mapped(*arrays: Array) -> Array:
-        return function(*(x.ravel() for x in arrays)).reshape(arrays[0].shape)
-
-    @mapped.def_vmap
-    def _(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-        pairs = zip(arrays, batched, strict=True)
-        return mapped(*(x if has_axis else lax.broadcast(x, (size,)) for x, has_axis in pairs)), True
-
-    def lifted(stream: Array, *parameters: Array) -> Array:
-        if stream.size == 0:
-            return jnp.zeros(stream.shape)
-        return mapped(stream, *(jnp.broadcast_to(x, stream.shape) for x in parameters))
-
-    return lifted
-
-
-def _keep(draw: Array, accept: Array) -> Array:
-    """`draw` where accepted, else NaN. XLA repeats a `where` in each consumer, but never a division."""
-    return draw / jnp.where(accept, 1.0, jnp.nan)
-
-
-def _reject(propose: Callable[..., Array], active: Array, stream: Array, *parameters: Array) -> Array:
-    """Each active element's first proposal that is not NaN, and 0 for the others.
-
-    After one pass over everything, the elements are dealt into lanes of up to 64. Each lane holds
-    its rejected elements as a bit mask and works through them at its own pace.
-    """
-    size = stream.size
-    depth = min(64, -(-size // 128))
-    lanes = -(-size // depth)
-
-    def next_in_line(pending: Array) -> tuple[Array, list[Array]]:
-        row = jnp.where(pending == 0, depth, 63 - lax.clz(pending).astype(jnp.int64))
-        index = row * lanes + jnp.arange(lanes)
-        return index, [x.at[index].get(mode="clip") for x in (stream, *parameters)]
-
-    def retry(carry: tuple) -> tuple:
-        # The gathered inputs come through the carry, which keeps gathers out of the proposal's loop.
-        draws, pending, attempt, index, (stream, *parameters) = carry
-        draw = propose(stream + attempt * _WORDS_PER_PROPOSAL * _GOLDEN, *parameters)
-        again = jnp.isnan(draw)
-        pending = jnp.where(again, pending, pending & (np.uint64(2**63 - 1) >> lax.clz(pending)))
-        draws = draws.at[index].set(draw, mode="drop", unique_indices=True)
-        return draws, pending, jnp.where(again, attempt, 0) + 1, *next_in_line(pending)
-
-    def sample() -> Array:
-        draws = propose(stream, *parameters)
-        rejected = jnp.pad(active & jnp.isnan(draws), (0, depth * lanes - size)).reshape(depth, lanes)
-        pending = (rejected.astype(jnp.uint64) << jnp.arange(depth, dtype=jnp.uint64)[:, None]).sum(0)
-        start = (draws, pending, jnp.ones_like(pending), *next_in_line(pending))
-        return lax.while_loop(lambda carry: carry[1].any(), retry, start)[0]
-
-    return _where(active, sample)
-
-
-def _where(active: Array, compute: Callable[[], Array]) -> Array:
-    """`compute()` where active and 0 elsewhere, at no cost if nothing is active."""
-    return jnp.where(active, lax.cond(active.any(), compute, lambda: jnp.zeros(active.shape)), 0.0)
+    return jnp.sqrt(2 * _log_ratio(1.0, uniform(stream, 0))) * sine
 
 
 def _gamma_scale(a: Array) -> Array:
@@ -226,12 +137,12 @@ def _gamma_scale(a: Array) -> Array:
     return jnp.where(a < 1, a + 1, jnp.minimum(a, 2.0**1022)) - 1 / 3
 
 
-@_elementwise
+@elementwise
 def _log_scaled_gamma(stream: Array, a: Array) -> Array:
     """Logs of gamma draws over `_gamma_scale(a)`, which keep their digits however large a is."""
-    draws = _reject(_propose_gamma, (a >= 0) & (a < jnp.inf), stream, a)
+    draws = reject(_propose_gamma, (a >= 0) & (a < jnp.inf), stream, a)
     # Gamma(a) is Gamma(a + 1) U^(1/a), and word -1 is one that no proposal uses.
-    draws += _where(a < 1, lambda: _log_ratio(_uniform(stream, -1), 1.0) / a)
+    draws += where_active(a < 1, lambda: _log_ratio(uniform(stream, -1), 1.0) / a)
     return jnp.where(a == jnp.inf, a, jnp.where(a >= 0, draws, jnp.nan))
 
 
@@ -247,11 +158,11 @@ def _propose_gamma(stream: Array, a: Array) -> Array:
         t**4 * _polynomial(t, [(-1) ** (i + 1) / i for i in range(4, 10)]),
         _log_ratio(1 + t, 1.0) - cubic,
     )
-    accept = (t > -1) & (_log_ratio(_uniform(stream, 2), 1.0) < d * (3 * remainder))
-    return _keep(3 * (cubic + remainder), accept)
+    accept = (t > -1) & (_log_ratio(uniform(stream, 2), 1.0) < d * (3 * remainder))
+    return keep(3 * (cubic + remainder), accept)
 
 
-@_elementwise
+@elementwise
 def _binomial(stream: Array, n: Array, p: Array) -> Array:
     def invert() -> Array:
         q = 1 - p
@@ -259,15 +170,15 @@ def _binomial(stream: Array, n: Array, p: Array) -> Array:
         return jnp.minimum(_invert(stream, jnp.exp(n * log_q), (n + 1) * (p / q), p / q), n)
 
     small = n * p < _LEAST_REJECTION_MEAN
-    return _where(small, invert) + _reject(_propose_binomial, ~small, stream, n, p)
+    return where_active(small, invert) + reject(_propose_binomial, ~small, stream, n, p)
 
 
-@_elementwise
+@elementwise
 def _poisson(stream: Array, rate: Array) -> Array:
     small = rate < _LEAST_REJECTION_MEAN
     huge = rate > 1e30  # the spread is no more than the rate's rounding error
-    counts = _where(small, lambda: _invert(stream, jnp.exp(-rate), rate, 0.0))
-    return jnp.where(huge, rate, counts + _reject(_propose_poisson, ~small & ~huge, stream, rate))
+    counts = where_active(small, lambda: _invert(stream, jnp.exp(-rate), rate, 0.0))
+    return jnp.where(huge, rate, counts + reject(_propose_poisson, ~small & ~huge, stream, rate))
 
 
 def _invert(stream: Array, mass: Array, scale: Array, odds: ArrayLike) -> Array:
@@ -276,7 +187,7 @@ def _invert(stream: Array, mass: Array, scale: Array, odds: ArrayLike) -> Array:
     It finds a block of 7 counts, then the count. With a mean under 10, the mass beyond the
     seventh block is under 2^-53.
     """
-    left = _uniform(stream, 0)
+    left = uniform(stream, 0)
     block = [left, mass, jnp.zeros_like(mass)]
     for start in range(0, 42, 7):
         ratios = [scale * (1 / k) - odds for k in range(start + 1, start + 8)]
@@ -295,9 +206,9 @@ def _invert(stream: Array, mass: Array, scale: Array, odds: ArrayLike) -> Array:
 
 def _hat(stream: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """Hörmann's transformed uniform, and a uniform height under its density."""
-    u = _uniform(stream, 0) - 0.5
+    u = uniform(stream, 0) - 0.5
     stretch = 1 / (0.5 - jnp.abs(u))
-    return (2 * a * stretch + b) * u, _uniform(stream, 1) / (a * stretch**2 + b)
+    return (2 * a * stretch + b) * u, uniform(stream, 1) / (a * stretch**2 + b)
 
 
 @jax.jit
@@ -313,7 +224,7 @@ def _propose_binomial(stream: Array, n: Array, p: Array) -> Array:
     for x, m in [(k + 1, mode + 1), (n - k + 1, n - mode + 1)]:
         log_mass += (x - 0.5) * _log_ratio(m, x) + _stirling_error(m) - _stirling_error(x)
     accept = (k >= 0) & (k <= n) & (_log_ratio(height * (2.83 * b + 5.1) * sd, b) <= log_mass)
-    return _keep(k, accept)
+    return keep(k, accept)
 
 
 @jax.jit
@@ -326,4 +237,4 @@ def _propose_poisson(stream: Array, rate: Array) -> Array:
     # log P(k) by Stirling's formula, less the square root, which joins the height.
     log_mass = k * _log_ratio(rate, k + 1) + (k + 1 - rate) - _stirling_error(k + 1)
     height *= (1.1239 + 1.1328 / (b - 3.4)) * jnp.sqrt(math.tau * (k + 1))
-    return _keep(k, (k >= 0) & (_log_ratio(height, 1.0) <= log_mass))
+    return keep(k, (k >= 0) & (_log_ratio(height, 1.0) <= log_mass))
