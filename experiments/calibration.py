@@ -6,7 +6,6 @@ import time
 import numpy as np
 
 import jaxhier as jh
-from jaxhier.analysis.calibration import calibrate
 
 SIZES = np.geomspace(5, 500, 12).round()
 EMPTY = np.zeros(len(SIZES))
@@ -29,8 +28,8 @@ STUDIES = {
 if __name__ == "__main__":
     for name in sys.argv[1:] or STUDIES:
         model, method, simulations = STUDIES[name]
-        started = time.perf_counter()
-        result = calibrate(model, simulations, method=method)
-        print(f"\n{name}, {method}, {time.perf_counter() - started:.0f} s\n{result}", flush=True)
+        started = time.process_time()
+        result = jh.calibrate(model, simulations, method=method)
+        print(f"\n{name}, {method}, {time.process_time() - started:.0f} CPU s\n{result}", flush=True)
         for number, (error, y) in result.failures.items():
             print(f"simulation {number}, y = {y.tolist()}: {error}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxhier.analysis.evaluation import finite_number, require_posterior
+from jaxhier.analysis.evaluation import effective_draws, finite_number, require_posterior
 from jaxhier.analysis.heterogeneity import typical_size
 from jaxhier.errors import InputError
 from jaxhier.inference.cases import NEW_GROUP
@@ -196,7 +196,7 @@ def mixture_prior(
     for count in range(1, 5) if components is None else [int(components)]:
         weights, parts = _fit(_FAMILIES[model.effect], count, theta, levels, *frame)
         distance = float(np.abs(parts.cdf(theta[:, None]) @ weights - levels).max())
-        if distance <= _CLOSE_ENOUGH:
+        if distance <= max(_CLOSE_ENOUGH, effective_draws(posterior) ** -0.5):  # more would fit noise
             break
     ess, unit = _elir(weights, parts, *frame), "trials" if model.effect is Beta else "units of exposure"
     if model.effect is Normal:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,11 +17,12 @@ from jaxhier.analysis.prediction import simulate_groups
 from jaxhier.errors import ConvergenceError, InputError
 from jaxhier.inference import marginals
 from jaxhier.inference.batch import Batch
-from jaxhier.inference.cases import GROUP, Cases, Request, Target, leading_cases
-from jaxhier.inference.devices import map_items, precise, select
+from jaxhier.inference.cases import GROUP, Cases, Request, leading_cases
+from jaxhier.inference.devices import precise, select
 from jaxhier.inference.fitting import fit_many
-from jaxhier.inference.grid import Grid
+from jaxhier.inference.grid import Grid, unconverged
 from jaxhier.inference.posterior import Posterior
+from jaxhier.inference.summaries import WORST_QUANTILE_ERROR
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics.distributions import Normal
 from jaxhier.progress import track
@@ -98,7 +98,7 @@ def calibrate(
     names, arguments = _names(model, groups), model.arguments() | {"labels": None}
     drawn, step = _draw_priors(model, simulations, seed), min(max(_GROUPS_AT_ONCE // len(model), 1), 1024)
 
-    ranks, failures, unconverged = np.empty((simulations, len(names))), {}, []
+    ranks, failures, doubtful = np.empty((simulations, len(names))), {}, []
     rng = np.random.default_rng([seed, 1])
     for start in track(range(0, simulations, step), "Simulations"):
         numbers = np.arange(start, min(start + step, simulations))
@@ -112,14 +112,14 @@ def calibrate(
         found, warned = _rank_batch(batch, groups, np.where(beyond, np.sign(truth) * _FURTHEST, truth))
         # A rank is uniform within the tail that its value is known to lie in.
         ranks[numbers] = found + beyond * rng.random(truth.shape) * ((truth > 0) - found)
-        unconverged += numbers[warned].tolist()
+        doubtful += numbers[warned].tolist()
         for row in np.flatnonzero(np.isnan(ranks[numbers]).any(axis=1)).tolist():
             error = batch.errors.get(row) or ConvergenceError("The posterior gives a true value no rank.")
             failures[start + row] = Failure(error, y[row].copy())
     if len(failures) == simulations:
         raise failures[0].error
     frame = pd.DataFrame(ranks, pd.RangeIndex(simulations, name="simulation"), names)
-    return Calibration(frame.drop(index=list(failures)), failures, unconverged)
+    return Calibration(frame.drop(index=list(failures)), failures, doubtful)
 
 
 def _names(model: Model, groups: np.ndarray) -> list[str]:
@@ -183,17 +183,24 @@ def _request(model: Model, groups: np.ndarray) -> Request:
     return [(stand_ins.take(slice(-1)), kinds[:-1]), (model.take(groups), GROUP)]
 
 
-def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """Each data set's ranks, which are NaN if it has no posterior, and those whose diagnostics warn."""
-    ranks, warned = np.full(truth.shape, np.nan), []
-    gridded: set[Hashable] = set()
+def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Each data set's ranks, and those whose diagnostics warn. One with an error in the batch has NaN."""
+    ranks, warned, alone = (
+        np.full(truth.shape, np.nan),
+        [],
+        np.array([row in batch for row in range(len(truth))]),
+    )
     for grid, keys in batch.grids:
         cases, rows = Cases.of([_request(batch.models[key], groups) for key in keys]), np.array(keys)
-        ranks[rows] = _rank_on_grid(grid, cases, truth[rows])
-        gridded.update(keys)
-    for row in (row for row in range(len(truth)) if row in batch and row not in gridded):
+        others, errors = marginals.cdf(grid, cases, truth[rows, 1:].reshape(1, -1))
+        ranks[rows] = np.hstack([_spread_cdf(grid, truth[rows, :1]), others.reshape(len(rows), -1)])
+        alone[rows] = False
+        for place in np.flatnonzero(~(errors <= WORST_QUANTILE_ERROR)):
+            ranks[rows[place]], batch.errors[keys[place]] = np.nan, unconverged(grid, errors[place])
+    for row in np.flatnonzero(alone).tolist():
         ranks[row] = _rank_alone(batch[row], groups, truth[row], row)
-        warned += [] if batch[row].diagnostics["converged"] else [row]
+        if not batch[row].diagnostics["converged"]:
+            warned.append(row)
     return ranks, warned
 
 
@@ -202,24 +209,12 @@ def _rank_alone(posterior: Posterior, groups: np.ndarray, truth: np.ndarray, see
     return np.append(spread, np.diag(posterior._cdf(_request(posterior.model, groups), truth[1:])))
 
 
-def _rank_on_grid(grid: Grid, cases: Cases, truth: np.ndarray) -> np.ndarray:
-    count, curves = len(truth), grid.spread_curves()
-    spread = np.full((count, 1), 0.5)
-    for step in 0.5 ** np.arange(
-        2, 32
-    ):  # bisection on the quantile function, which is what a summary reports
-        spread += np.where(grid.spread_at(curves.inverse(spread)) < truth[:, :1], step, -step)
-
-    nodes = marginals._score_nodes(grid, np.ones(count, int), 8, 1e-4)
-    rows = np.arange(len(cases.kind)).reshape(count, -1)
-    fetch = lambda sets: (cases.target(sets, rows[sets]), select(nodes, sets), truth[sets, 1:])  # noqa: E731
-    others = map_items(_cdf, fetch, count, chunk=32, cost=512 * rows.shape[1])
-    return np.hstack([spread, np.clip(others, 0, 1)])
-
-
-def _cdf(item: tuple[Target, marginals.Nodes, Array]) -> Array:
-    target, nodes, x = item
-    return marginals._tail(target, nodes, x[None], jnp.zeros(())).cdf[0]
+def _spread_cdf(grid: Grid, spreads: np.ndarray) -> np.ndarray:
+    """Bisection on the quantile function, so that the ranks test what a summary reports."""
+    curves, levels = grid.spread_curves(), np.full(spreads.shape, 0.5)
+    for step in 0.5 ** np.arange(2, 32):
+        levels += np.where(grid.spread_at(curves.inverse(levels)) < spreads, step, -step)
+    return levels
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,7 +11,6 @@ from jaxhier.errors import InputError
 from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.sampled import SampledPosterior
 from jaxhier.models.contract import Model
 from jaxhier.numerics.loops import bucket, fitting
 
@@ -48,7 +47,7 @@ def stream_key(seed: Any, index: Any) -> jax.Array:
 
 def effective_draws(posterior: Posterior, draws: float = math.inf) -> float:
     """What `draws` from the posterior are worth as independent ones, at worst, if it is itself a sample."""
-    noise = 1 / draws + (1 / posterior.ess if isinstance(posterior, SampledPosterior) else 0)
+    noise = 1 / draws + 1 / getattr(posterior, "ess", math.inf)
     return 1 / noise if noise else math.inf
 
 
@@ -73,11 +72,13 @@ def require_level(level: Any, highest: float = 0.999998) -> None:
 
 def require_proper(model: Model, purpose: str) -> None:
     if not model.proper:
-        improper = [f"{name} is {spec}" for name, spec in (model.priors or {}).items() if not spec.proper]
+        improper = [
+            f"{name} is {spec}".replace("default", "not set")
+            for name, spec in (model.priors or {}).items()
+            if not spec.proper
+        ]
         reason = " and ".join(improper) or "the model names none"
-        raise InputError(
-            f"{purpose} needs proper priors, but {reason}. Give the model a proper one for each."
-        )
+        raise InputError(f"{purpose} needs proper priors, but {reason}. Give each a proper one.")
 
 
 def finite_numbers(name: str, values: Any) -> np.ndarray:
