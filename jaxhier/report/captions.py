@@ -60,7 +60,7 @@ _TABLES = {
     "loo": Caption(
         "Model checks",
         "Leave-one-out",
-        "The log probability of each group given the others, and its pull on the population, in posterior sd.",
+        "Each group's log probability given the others, and its pull on the population, in posterior sd.",
         False,
     ),
     "comparison": Caption("Model checks", "Against complete pooling", "By leave-one-out, best first."),

@@ -1,9 +1,10 @@
 """The figures of a report. Each is drawn once, as SVG, for both its own file and the page."""
 
+import contextlib
 import io
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,8 +17,15 @@ from jaxhier.report.plots.decisions import MOST_PRIORS, MOST_RANKED, rows_height
 from jaxhier.report.plots.groups import forest_height
 from jaxhier.report.scales import centre_row
 
+if TYPE_CHECKING:
+    from jaxhier.analysis.calibration import Calibration
+
 _WIDTH = 9.0  # inches
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxhier", "font.sans-serif": ["DejaVu Sans", "Arial"]}
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "jaxhier",
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+}
 _MOST_PANELS = 18
 
 
@@ -31,13 +39,26 @@ class Picture(NamedTuple):
 Drawn = Iterator[tuple[str, str, str, list[Axes]]]
 
 
-def draw_figures(findings: Findings) -> list[Picture]:
+@contextlib.contextmanager
+def _house_style() -> Iterator[None]:
     """The same pictures whatever the user's Matplotlib style, which is put back afterwards."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        topics = _estimates, _population, _decisions, _checks, _chains
-        return [Picture(*words, _svg(axes[0])) for topic in topics for *words, axes in topic(findings)]
+        yield
+
+
+@_house_style()
+def draw_figures(findings: Findings) -> list[Picture]:
+    drawn = (
+        one for topic in (_estimates, _population, _decisions, _checks, _chains) for one in topic(findings)
+    )
+    return [Picture(name, section, caption, _svg(axes[0])) for name, section, caption, axes in drawn]
+
+
+@_house_style()
+def draw_calibration(result: "Calibration") -> bytes:
+    return _svg(plots.calibration(result, _panels(1, 4.5)[0]))
 
 
 def _svg(ax: Axes) -> bytes:
@@ -92,7 +113,7 @@ def _population(findings: Findings) -> Drawn:
     caption = "The hyperparameters. Contours are at 5%, 15%, …, 95% of the highest density."
     yield "contours", "Population", caption, axes
 
-    axes = _panels(1 + model.gridded, right=1.3 if len(model) <= 15 else 0.2)
+    axes = _panels(1 + model.gridded, right=1.5 if len(model) <= 15 else 0.2)
     plots.spread_density(posterior, axes[0])
     caption = "What the data say of the spread between groups."
     if model.gridded:

@@ -79,6 +79,13 @@ class Findings:
         warnings += [f"Leave-one-out. {warning}" for warning in self.loo.warnings] if self.loo else []
         return list(dict.fromkeys(warnings + self.omissions))
 
+    def shown(self, name: str) -> pd.DataFrame:
+        """A table in the order for a reader, who may see only its first rows."""
+        table, ascending = self.tables[name], self.questions.best == "lowest"
+        return (
+            table.sort_values("mean_rank", ascending=ascending, kind="stable") if name == "ranks" else table
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: `posterior.to_dict()`, and a key for each other answer. A very long table is null."""
         questions, brief = self.questions, len(self.posterior.model) > MOST_JSON_ROWS
@@ -133,8 +140,10 @@ def gather(
 
     `notes` are sentences for the reader, and `provenance` is strict JSON that says how to reproduce the run.
     """
-    require_posterior(posterior)
-    findings = Findings(posterior, questions or Questions(), chains, tuple(notes), dict(provenance or {}))
+    model, questions = require_posterior(posterior), questions or Questions()
+    questions = dataclasses.replace(questions, measure=questions.measure or model.measure)
+    notes = tuple(dict.fromkeys([*model.notes, *notes]))
+    findings = Findings(posterior, questions, chains, notes, dict(provenance or {}))
     # What was asked for by name comes before the slower defaults, so that a slip in it is reported at once.
     for topic in _estimates, _covariates, _new_group, _comparisons, _priors, _checks, _prediction:
         findings.tables |= {name: frame for name, frame in topic(findings) if frame is not None}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import pandas as pd
 
 import jaxhier
 from jaxhier.errors import InputError
@@ -21,10 +22,12 @@ from jaxhier.report.text import harmless
 if TYPE_CHECKING:
     from jaxhier.report.figures import Picture
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_WARNINGS = 200, 20
 
 
-def report(posterior: Posterior, path: str | Path, *, overwrite: bool = False, **questions: Any) -> Findings:
+def write_report(
+    posterior: Posterior, path: str | Path, *, overwrite: bool = False, **questions: Any
+) -> Findings:
     """Write the report to `path` and return its findings. The keywords are the fields of `Questions`."""
     path, asked = Path(path), Questions.of(questions)
     if not path.parent.is_dir() or path.is_dir():
@@ -35,13 +38,16 @@ def report(posterior: Posterior, path: str | Path, *, overwrite: bool = False, *
     provenance = {
         "seed": asked.seed,
         "versions": {"jaxhier": jaxhier.__version__},
-        "command": f"jaxhier.report(posterior, {path.name!r}{keywords})",
+        "command": f"jaxhier.write_report(posterior, {path.name!r}{keywords})",
     }
     findings = gather(posterior, asked, provenance=provenance)
     page = render(findings, pictures_of(findings))
     with path.open("w" if overwrite else "x", encoding="utf-8") as file:
         file.write(page)
     return findings
+
+
+report = write_report  # `jaxhier.report` is this package, so the top level needs the longer name
 
 
 def pictures_of(findings: Findings) -> list["Picture"]:
@@ -54,33 +60,79 @@ def pictures_of(findings: Findings) -> list["Picture"]:
 
 
 def render(findings: Findings, pictures: Sequence["Picture"]) -> str:
+    return _page(
+        findings.questions,
+        {name: findings.shown(name) for name in findings.tables},
+        pictures,
+        findings.provenance,
+        headline=headline(findings.posterior),
+        converged=findings.converged,
+        warnings=findings.warnings,
+        conclusions=conclusions(findings),
+        notes=findings.notes,
+        method=method(findings),
+    )
+
+
+def render_batch(
+    documents: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    questions: Questions,
+    provenance: Mapping[str, Any],
+) -> str:
+    """The page for many data sets, whose `documents` are those of `Batch.to_dict`."""
+    fitted = {key: document["diagnostics"] for key, document in documents.items() if "error" not in document}
+    warnings = [f"{key}: {warning}" for key, found in fitted.items() for warning in found["warnings"]]
+    warnings += [f"{key}: {document['error']}" for key, document in documents.items() if key not in fitted]
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"summary.json holds {len(warnings) - _MOST_WARNINGS:,} more."]
+    return _page(
+        questions,
+        {name: table.dropna(axis="columns", how="all") for name, table in tables.items()},
+        [],
+        provenance,
+        headline=f"{len(documents):,} data sets",
+        converged=all(found["converged"] for found in fitted.values()),
+        warnings=warnings,
+        conclusions=[f"Data sets with a posterior: {len(fitted):,} of {len(documents):,}."],
+        notes=["The whole tables are in the folder tables/."],
+        method=[
+            "Each data set has its own posterior. Groups are pooled within a data set, never across them."
+        ],
+    )
+
+
+def _page(
+    questions: Questions,
+    tables: Mapping[str, pd.DataFrame],
+    pictures: Sequence["Picture"],
+    provenance: Mapping[str, Any],
+    **words: Any,
+) -> str:
+    shown = [
+        (name, caption, cells(tables[name], _MOST_ROWS), caption.printed or len(tables[name]) == 1)
+        for name, caption in captions(questions.scale).items()
+        if name in tables
+    ]
+    sections = [
+        (
+            name,
+            [one for one in pictures if one.section == name],
+            [one for one in shown if one[1].section == name],
+        )
+        for name in SECTIONS
+    ]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"base64": lambda data: base64.b64encode(data).decode(), "harmless": harmless}
     template = resources.files("jaxhier.report").joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
-        title=findings.questions.title or "Partial pooling report",
-        headline=headline(findings.posterior),
-        converged=findings.converged,
-        warnings=findings.warnings,
-        conclusions=conclusions(findings),
-        notes=findings.notes,
-        sections=[section for name in SECTIONS if any((section := _section(findings, pictures, name))[1:])],
-        method=method(findings),
-        provenance=list(_flattened(findings.provenance)),
+        title=questions.title or "Partial pooling report",
+        sections=[section for section in sections if any(section[1:])],
+        provenance=list(_flattened(provenance)),
+        **words,
     )
-
-
-def _section(
-    findings: Findings, pictures: Sequence["Picture"], name: str
-) -> tuple[str, list[Any], list[Any]]:
-    tables = [
-        (key, caption, cells(frame, _MOST_ROWS), caption.printed or len(frame) == 1)
-        for key, caption in captions(findings.questions.scale).items()
-        if caption.section == name and (frame := findings.tables.get(key)) is not None
-    ]
-    return name, [picture for picture in pictures if picture.section == name], tables
 
 
 def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxhier.report.findings import Findings
 from jaxhier.report.scales import centre_row
 from jaxhier.report.tables import accuracy
-from jaxhier.report.text import level_name, number, percent, shorten
+from jaxhier.report.text import chance, level_name, number, percent, shorten
 
 _SURPRISING = 0.025  # in either tail
 _METHODS = {
@@ -29,16 +29,17 @@ def method(findings: Findings) -> list[str]:
     model = findings.posterior.model
     y, size = model.columns[:2]
     paragraphs = [
-        f"In the {model.name} model, each group's {y} depends on its {size} and on its own true value θ, and the θ "
-        f"come from one {model.effect.__name__.lower()} population whose location and spread are learned from all "
-        "the groups. A group with little data therefore borrows from the others.",
+        f"In the {model.name} model, each group's {y} depends on its {size} and on its own true value θ. "
+        f"The θ come from one {model.effect.__name__.lower()} population, whose location and spread are "
+        "learned from all the groups. A group with little data therefore borrows from the others.",
         *(f"{_METHODS.get(fit.method, '')} {accuracy(fit)}".strip() for fit in findings.fits),
     ]
     if findings.checks:
         paragraphs.append(
-            f"The checks use {findings.checks['same'].replicates:,} replicated data sets of each kind. Replicating "
-            "the same groups tests the model of each outcome, given θ. Replicating new groups tests the population "
-            "too, and is the sterner test of an outlier. A mid-p value counts half of the ties."
+            f"The checks use {findings.checks['same'].replicates:,} replicated data sets of each kind. "
+            "Replicating the same groups tests the model of each outcome, given θ. Replicating new groups "
+            "tests the population too, and is the sterner test of an outlier. A mid-p value counts half of "
+            "the ties."
         )
     return paragraphs
 
@@ -92,7 +93,7 @@ def _variation(findings: Findings) -> Iterator[str]:
     yield f"{sentence}{_estimate(findings, row, of_theta=False)}."
     if "heterogeneity" in tables:
         share = percent(tables["heterogeneity"]["mean"].iloc[0])
-        yield f"Real differences make up {share} of the variance of a typical raw estimate (I², posterior mean)."
+        yield f"Real differences are {share} of a typical raw estimate's variance (I², posterior mean)."
     shares = tables["shrinkage"]["shrinkage"].to_numpy()[model.informative]
     if len(shares):
         least, most = percent(shares.min()), percent(shares.max())
@@ -106,17 +107,18 @@ def _decisions(findings: Findings) -> Iterator[str]:
         cut = f"{value:.7g}, the mean of the raw estimates," if of_mean else f"{value:.15g}"
         new, groups = above.iloc[0], above.to_numpy()[1:]
         yield (
-            f"The probability that a new group's {subject} exceeds {cut} is {new:.3f}. With probability over 95%, "
-            f"{np.sum(groups > 0.95):,} of the {len(groups):,} groups lie above it and {np.sum(groups < 0.05):,} below."
+            f"The probability that a new group's {subject} exceeds {cut} is {chance(new)}. "
+            f"With probability over 95%, {np.sum(groups > 0.95):,} of the {len(groups):,} groups lie above "
+            f"it and {np.sum(groups < 0.05):,} below."
         )
     if "ranks" in findings.tables:
         for end in "highest", "lowest":
             chances = findings.tables["ranks"][f"p_{end}"].to_numpy()
             verdict = "" if best is None else " (the best)" if end == best else " (the worst)"
-            who, chance = _label(findings, int(chances.argmax())), percent(chances.max())
-            yield f"The likeliest to have the {end} {subject}{verdict} is {who}, with probability {chance}."
+            who, likely = _label(findings, int(chances.argmax())), percent(chances.max())
+            yield f"The likeliest to have the {end} {subject}{verdict} is {who}, with probability {likely}."
     if (mixture := findings.mixture) is not None and math.isfinite(mixture.ess):
-        yield f"As a prior for a later study, these groups are worth {number(mixture.ess)} {mixture.ess_unit}."
+        yield f"As a later study's prior, the groups are worth {number(mixture.ess)} {mixture.ess_unit}."
 
 
 def _priors(findings: Findings) -> Iterator[str]:
@@ -138,7 +140,7 @@ def _priors(findings: Findings) -> Iterator[str]:
 def _fit(findings: Findings) -> Iterator[str]:
     for kind in findings.checks:
         p_values, groups = findings.tables[f"checks_{kind}"]["p_value"], findings.tables[f"predictive_{kind}"]
-        odd = [f"{name} (p = {p:.3f})" for name, p in p_values.items() if min(p, 1 - p) < _SURPRISING]
+        odd = [f"{name} (p = {chance(p)})" for name, p in p_values.items() if min(p, 1 - p) < _SURPRISING]
         verdict = (
             f"the model fails to reproduce the data's {', '.join(odd)}"
             if odd
@@ -146,8 +148,9 @@ def _fit(findings: Findings) -> Iterator[str]:
         )
         outside = int(np.sum((groups["observed"] < groups["lower"]) | (groups["observed"] > groups["upper"])))
         yield (
-            f"In replicates of {'the same' if kind == 'same' else 'new'} groups, {verdict}. Outcomes outside their "
-            f"{level_name(findings.questions.level)} predictive interval: {outside:,} of {len(groups):,}."
+            f"In replicates of {'the same' if kind == 'same' else 'new'} groups, {verdict}. "
+            f"Outcomes outside their {level_name(findings.questions.level)} predictive interval: "
+            f"{outside:,} of {len(groups):,}."
         )
 
 

@@ -1,4 +1,4 @@
-"""What a report asks of a posterior. Imports neither JAX nor pandas, so that a config is validated at once."""
+"""What a report asks of a posterior. Imports neither JAX nor pandas, so a config is validated at once."""
 
 import dataclasses
 import math

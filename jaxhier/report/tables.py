@@ -16,7 +16,7 @@ from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.summaries import LEVELS
 from jaxhier.report.captions import captions
 from jaxhier.report.scales import Scale
-from jaxhier.report.text import harmless, number, shorten
+from jaxhier.report.text import chance, harmless, number, shorten
 
 if TYPE_CHECKING:
     from jaxhier.report.findings import Findings
@@ -71,7 +71,7 @@ def _numbers(name: str, values: np.ndarray, widths: np.ndarray | None) -> list[s
     if name.endswith("_error"):
         return [number(value, digits=2) for value in values]
     if name.startswith(("p_", "P(")):
-        return [f"{value:.1g}" if 0 < value < 0.001 else f"{value:.3f}" for value in values]
+        return list(map(chance, values))
     if not np.any(finite % 1) and np.all(np.abs(finite) < 1e15):
         return [f"{value + 0:.0f}" for value in values]
     if not (name in _CENTRES or _BOUND.fullmatch(name)):
@@ -156,6 +156,7 @@ def accuracy(posterior: Posterior) -> str:
 
 def describe(posterior: Posterior, quantiles: Sequence[float] = LEVELS, measure: str | None = None) -> str:
     """What `jaxhier fit` prints."""
+    measure = measure or posterior.model.measure
     scale, evidence = Scale.of(measure), posterior.log_evidence
     summary = format_table(posterior.summary(quantiles))
     blocks = [summary if measure is None else f"On the scale of the {scale.title}\n{summary}"]
@@ -175,7 +176,7 @@ def describe_findings(findings: "Findings") -> str:
 
     title = [harmless(findings.questions.title or ""), headline(findings.posterior)]
     tables = [
-        f"{caption.title}\n{format_table(findings.tables[name].filter(regex=_ESSENTIAL), 30)}"
+        f"{caption.title}\n{format_table(findings.shown(name).filter(regex=_ESSENTIAL), 30)}"
         for name, caption in captions(findings.questions.scale).items()
         if caption.printed and name in findings.tables
     ]
@@ -204,7 +205,7 @@ def _joined(blocks: Iterable[str]) -> str:
 
 
 def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write UTF-8 at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write UTF-8 at full precision, with an apostrophe before text that a spreadsheet would evaluate."""
     frame = with_index(frame, "quantity")
     with Path(path).open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)

@@ -27,13 +27,17 @@ def number(value: float, width: float = math.nan, digits: int = 3) -> str:
         return f"{value:.0f}"
     if 0 < width < math.inf:
         digits = min(max(digits, exponent - _exponent(width, 2) + 2), 15)
-    if -5 < exponent < max(digits, 6):
+    if -5 < exponent < (6 if digits < 6 else 15):
         return f"{value:.{max(digits - 1 - exponent, 0)}f}"
     return f"{value:.{digits - 1}e}"
 
 
 def _exponent(value: float, digits: int) -> int:
     return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def chance(probability: float) -> str:
+    return f"{probability:.1g}" if 0 < probability < 0.001 else f"{probability:.3f}"
 
 
 def percent(probability: float) -> str:

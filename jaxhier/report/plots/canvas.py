@@ -56,9 +56,9 @@ def name_rows(ax: Axes, side: Side, labels: Sequence[str], positions: Any = None
     ax.tick_params(side, length=0)
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], loc: str = "upper left") -> None:
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     # Matplotlib drops labels that start with an underscore, so the real ones go in afterwards.
-    box = ax.legend(handles, ["x"] * len(handles), loc=loc, fontsize=SMALL, edgecolor="none")
+    box = ax.legend(handles, ["x"] * len(handles), loc="upper left", fontsize=SMALL, edgecolor="none")
     texts, style = literal(labels, 40)
     for entry, text in zip(box.get_texts(), texts, strict=True):
         entry.set(text=text, **style)
@@ -111,7 +111,8 @@ def bars(ax: Axes, along: Side, at: Any, lower: Any, upper: Any, **style: Any) -
 
 
 def lines(ax: Axes, curves: Any, **style: Any) -> LineCollection:
-    collection = LineCollection(curves, **{"colors": BLUE, "linewidths": 1.0} | style)
+    look: dict[str, Any] = {"colors": BLUE, "linewidths": 1.0}
+    collection = LineCollection(curves, **look | style)
     ax.add_collection(collection)
     ax.autoscale_view()
     return collection
@@ -125,6 +126,17 @@ def spaced(values: np.ndarray, most: int) -> np.ndarray:
 
 def share_shown(shown: int, total: int) -> str:
     return f"{total:,} groups" if shown == total else f"{shown:,} of {total:,} groups"
+
+
+def bulk(values: np.ndarray) -> np.ndarray:
+    """The values without the furthest-flung, so that a heavy tail does not squash the rest into one bar."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return values
+    least, low, high, most = np.quantile(values, [0.002, 0.1, 0.9, 0.998], method="nearest")
+    if high > low:
+        least, most = max(least, low - 1.5 * (high - low)), min(most, high + 1.5 * (high - low))
+    return values[(least <= values) & (values <= most)]
 
 
 def span(values: Any, margin: float = 0.05) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from jaxhier.report.plots.canvas import BLUE, GREY, INK, ORANGE, SMALL
 from jaxhier.report.plots.groups import labels_of
 from jaxhier.report.plots.lettering import literal
 from jaxhier.report.scales import Scale
-from jaxhier.report.text import level_name, number
+from jaxhier.report.text import chance, level_name, number
 
 _KINDS = {"same": "the same groups", "new": "new groups"}
 _MOST_INTERVALS, _MOST_NAMED, _MOST_PANELS = 150, 25, 100
@@ -34,6 +34,7 @@ def statistic(check: Check | Sequence[Check], name: str, ax: Axes | None = None)
     """A statistic's replicated values and the observed one. A second check's are drawn as an outline.
 
     For a discrepancy that depends on θ, it is the replicated less the observed value, against 0.
+    Far-flung values count in the outermost bins.
     """
     checks = [
         canvas.expect(one, Check, "check") for one in (check if isinstance(check, Sequence) else [check])
@@ -44,8 +45,7 @@ def statistic(check: Check | Sequence[Check], name: str, ax: Axes | None = None)
     with np.errstate(invalid="ignore"):
         samples = [replicated - seen if varies else replicated for seen, replicated in pairs]
     samples = [sample[np.isfinite(sample)] for sample in samples]
-    # A heavy tail would leave one bar, so far-flung values are counted in the outermost bins.
-    edges = _edges(np.concatenate([[observed], *map(_inner, samples)]), 25)
+    edges = _edges(np.concatenate([[observed], *map(canvas.bulk, samples)]), 25)
 
     ax = canvas.prepare(ax, f"{name}: replicated − observed" if varies else name)
     for index, sample in enumerate(samples):
@@ -54,35 +54,29 @@ def statistic(check: Check | Sequence[Check], name: str, ax: Axes | None = None)
     ax.axvline(observed, color=ORANGE, linewidth=1.8)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
-    each = (f"{number(one.summary()['p_value'][name], digits=2)} ({one.replicate})" for one in checks)
+    each = (f"{chance(one.summary()['p_value'][name])} ({one.replicate})" for one in checks)
     canvas.heading(ax, f"p = {', '.join(each)}")
     return ax
 
 
-def _inner(sample: np.ndarray) -> np.ndarray:
-    outside = len(sample) // 200
-    return np.sort(sample)[outside : len(sample) - outside]
-
-
 def replicates(check: Check, ax: Axes | None = None, *, count: int = 19) -> Axes:
-    """The histogram of the raw estimates, first and in orange, among those of `count` replicated data sets."""
+    """The raw estimates' histogram, first and in orange, among those of `count` replicated data sets."""
     model = canvas.expect(check, Check, "check").model
     limits.require("replicates", count, least=1)
     count = min(count, _MOST_PANELS - 1, max(2**24 // len(model), 1))
     # As many as the check itself drew take the route that it has compiled, which is quicker than a new one.
     examples = check.examples(max(count, min(check.replicates, 2**20 // len(model))))[:count]
     estimates = model.estimate(np.vstack([model.y, examples]))[:, model.informative]
-    bulk = np.quantile(estimates, [0.002, 0.998]) if estimates.size else []
-    ends = canvas.span(np.append(estimates[0], bulk), 0)
+    ends = canvas.span(np.append(estimates[0], canvas.bulk(estimates)), 0)
     edges = np.linspace(*ends, min(max(round(1.5 * len(model) ** 0.5), 6), 40) + 1)
     heights = np.array([np.histogram(np.clip(row, *ends), edges)[0] for row in estimates])
 
     across = math.ceil(len(heights) ** 0.5)
     row, column = np.divmod(np.arange(len(heights)), across)
     x = column[:, None] + np.repeat(np.linspace(0, 0.88, len(edges)), 2)
-    y = np.pad(np.repeat(0.85 * heights / max(heights.max(), 1), 2, axis=1), [(0, 0), (1, 1)]) - row[:, None]
+    y = np.pad(np.repeat(0.85 * heights / heights.max(initial=1), 2, axis=1), [(0, 0), (1, 1)]) - row[:, None]
     low, high = (number(end, np.ptp(ends) / 4) for end in ends)
-    ax = canvas.prepare(ax, f"Raw estimates; each histogram spans {low} to {high}")
+    ax = canvas.prepare(ax, f"Raw estimates, from {low} to {high}")
     colours = [ORANGE, *[BLUE] * count]
     ax.add_collection(
         PolyCollection(list(np.stack([x, y], axis=-1)), color=colours, linewidths=0.5, alpha=0.75)
@@ -98,7 +92,7 @@ def predictive_intervals(
 ) -> Axes:
     """Each raw estimate, in orange if outside its predictive interval. Past 25 groups, up to 150 by size."""
     model = canvas.expect(check, Check, "check").model
-    scale = Scale.of(measure)
+    scale = Scale.of(measure or model.measure)
     table, rows, named = check.groups(level), np.flatnonzero(model.informative), len(model) <= _MOST_NAMED
     rows = rows if named else rows[canvas.spaced(model.size[rows], _MOST_INTERVALS)]
     outcomes = table[["observed", "lower", "upper"]].to_numpy(float).T
@@ -144,7 +138,7 @@ def pit(check: Check, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
 
 
 def influence(loo: Loo, ax: Axes | None = None, *, named: int = 3) -> Axes:
-    """How far each group moves the population's mean and its variation. The `named` strongest are labelled."""
+    """How far each group moves the population's mean and variation. The `named` strongest are labelled."""
     model = canvas.expect(loo, Loo, "loo").model
     rows = np.flatnonzero(np.isfinite(loo.influence_spread))
     measured = np.isfinite(loo.influence_mean).any()  # a mean without an sd has no unit
@@ -167,5 +161,6 @@ def influence(loo: Loo, ax: Axes | None = None, *, named: int = 3) -> Axes:
             side = "right" if at[0] > np.mean(xlim) else "left"
             ax.annotate(text, at, (0, 4), textcoords="offset points", ha=side, size=SMALL, **style)
             taken = np.vstack([taken, at])
+    canvas.dots(ax, *taken.T, color=ORANGE, zorder=4)
     canvas.heading(ax, "Influence, in posterior sd" if len(rows) else "No group can be left out")
     return ax

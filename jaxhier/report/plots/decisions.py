@@ -47,7 +47,7 @@ def rank_probabilities(
     ax.imshow(chances, "Blues", aspect="auto", interpolation="none", vmin=0, extent=extent)
     ax.locator_params("x", integer=True)
     canvas.name_rows(ax, "y", [ranks.labels[row] for row in rows])
-    for row, column in np.argwhere(chances >= 0.05) if total <= 15 else ():
+    for row, column in np.argwhere(chances >= 0.05).tolist() if total <= 15 else ():
         colour = "white" if chances[row, column] > 0.6 * chances.max() else INK
         ax.text(
             column + 1, row, f"{chances[row, column]:.2f}", ha="center", va="center", size=SMALL, color=colour
@@ -74,7 +74,8 @@ def sensitivity(
         raise InputError(f"There is no quantity {quantity!r}. The quantities are: {', '.join(names)}.")
     table = result.summary([(1 - level) / 2, 0.5, (1 + level) / 2])
     table = table[(table["quantity"] == quantity) | table["error"].notna()].iloc[:MOST_PRIORS]
-    scale = Scale.of(measure if names.index(quantity) in (centre_row(model), len(model.hyper)) else None)
+    is_theta = names.index(quantity) in (centre_row(model), len(model.hyper))
+    scale = Scale.of(measure or model.measure) if is_theta else Scale()
     lower, median, upper = scale.shown(table.iloc[:, 4:7].to_numpy(float).T)
     places, colours = np.arange(len(table)), [ORANGE, *[BLUE] * (len(table) - 1)]
 
@@ -113,7 +114,8 @@ def bubble(
 
     A bubble's area follows the group's precision. Other covariates are held at their mean or commonest level.
     """
-    model, scale = require_posterior(posterior), Scale.of(measure)
+    model = require_posterior(posterior)
+    scale = Scale.of(measure or model.measure)
     require_level(level)
     if not isinstance(model, Regression):
         raise InputError("A bubble plot needs a model with covariates.")
@@ -142,7 +144,7 @@ def bubble(
             canvas.bars(ax, "y", places, band[0], band[2], colors=ORANGE, alpha=alpha, linewidths=10)
         canvas.bars(ax, "x", mean[1], places - 0.3, places + 0.3, colors=ORANGE, linewidths=1.5, zorder=3)
         named = places[:: len(levels) // 12 + 1]
-        canvas.name_rows(ax, "x", along[named].tolist(), named, most=max(70 // len(named), 6))
+        canvas.name_rows(ax, "x", [levels[place] for place in named], named, most=max(70 // len(named), 6))
     raw, rows = raw_estimates(model), estimated_rows(model)
     precision = model.size[rows] if model.counts else model.size[rows] ** -2.0
     largest = 400 / max(len(rows) / 30, 1) ** 0.5

@@ -21,6 +21,7 @@ Kind = Literal["central", "shortest"]
 
 MOST_ROWS = 80
 _MOST_INTERVALS = 300
+_LONGEST_VALUES = 34  # characters that fit beside a forest plot
 
 
 def raw_estimates(model: Model) -> np.ndarray:
@@ -28,7 +29,7 @@ def raw_estimates(model: Model) -> np.ndarray:
 
 
 def estimated_rows(model: Model) -> np.ndarray:
-    """The groups that have a raw estimate, in ascending order of it, thinned to as many as a plot can hold."""
+    """The groups with a raw estimate, in ascending order of it, thinned to as many as a plot can hold."""
     rows = np.flatnonzero(model.informative)
     return rows[canvas.spaced(model.estimate(model.y)[rows], canvas.MOST_DOTS)]
 
@@ -49,6 +50,7 @@ def forest_height(groups: int) -> float:
     return 4.0 if groups > MOST_ROWS else 1.6 + (groups + 3) * (0.22 if groups <= 30 else 0.14)
 
 
+@precise
 def forest(
     posterior: Posterior,
     ax: Axes | None = None,
@@ -61,12 +63,13 @@ def forest(
 
     Past 80 groups, they are unnamed and in order of their medians, and at most 300 are shown.
     """
-    model, scale = require_posterior(posterior), Scale.of(measure)
+    model = require_posterior(posterior)
+    scale = Scale.of(measure or model.measure)
     values, described = _estimates(posterior, level, kind)
     first, named = len(model.hyper) + 1, len(model) <= MOST_ROWS
     rows = np.arange(len(model)) if named else canvas.spaced(values[first:, 0], _MOST_INTERVALS)[::-1]
-    footers = {"Population mean": centre_row(model), "New group": first - 1}
-    footers = {name: row for name, row in footers.items() if row is not None}
+    centre = centre_row(model)
+    footers = ({} if centre is None else {"Population mean": centre}) | {"New group": first - 1}
     groups, pooled, raw = values[first + rows], values[list(footers.values())], raw_estimates(model)[rows]
     step = 1 if named else len(rows) / 18
     places, below = np.arange(len(rows)), len(rows) - 1 + step * (1.5 + np.arange(len(pooled)))
@@ -99,9 +102,10 @@ def forest(
 
 
 def _write_values(ax: Axes, places: Any, values: np.ndarray) -> None:
-    for place, row in zip(places, values.tolist(), strict=True):
-        text = "{} [{}, {}]".format(*(number(value, (row[2] - row[1]) / 2) for value in row))
-        ax.text(1.02, place, text, transform=ax.get_yaxis_transform(), va="center", fontsize=SMALL)
+    texts = ["{} [{}, {}]".format(*(number(value, np.ptp(row) / 2) for value in row)) for row in values]
+    if max(map(len, texts)) <= _LONGEST_VALUES:
+        for place, text in zip(places, texts, strict=True):
+            ax.text(1.02, place, text, transform=ax.get_yaxis_transform(), va="center", fontsize=SMALL)
 
 
 def shrinkage(
@@ -116,7 +120,8 @@ def shrinkage(
 
     Equal raw estimates are set slightly apart. Past 300 groups only medians are shown, coloured by size.
     """
-    model, scale = require_posterior(posterior), Scale.of(measure)
+    model = require_posterior(posterior)
+    scale = Scale.of(measure or model.measure)
     values, described = _estimates(posterior, level, kind)
     raw, rows, groups = raw_estimates(model), estimated_rows(model), values[-len(model) :]
     ax = canvas.prepare(ax, f"Raw estimate of {scale.name}", f"Posterior {scale.name}")
@@ -152,7 +157,8 @@ def funnel(
     posterior: Posterior, ax: Axes | None = None, *, level: float = 0.95, measure: str | None = None
 ) -> Axes:
     """Raw estimates by size, and roughly where they would fall if every group had the population's mean."""
-    model, scale = require_posterior(posterior), Scale.of(measure)
+    model = require_posterior(posterior)
+    scale = Scale.of(measure or model.measure)
     require_level(level)
     raw, rows = raw_estimates(model), estimated_rows(model)
     row = centre_row(model)
@@ -176,7 +182,7 @@ def funnel(
     ax.fill_betweenx(sizes, *scale.shown(limits), color=GREY, alpha=0.2, linewidth=0)
     ax.axvline(scale.shown(centre), color=ORANGE, linewidth=0.8, linestyle=":")
     canvas.dots(ax, scale.shown(raw[rows]), model.size[rows])
-    ax.set_ylim(sizes[[0, -1]] if errors[0] > errors[-1] else sizes[[-1, 0]])
+    ax.set(ylim=sizes[[0, -1]] if errors[0] > errors[-1] else sizes[[-1, 0]])
     canvas.heading(ax, f"Shaded: about {level_name(level)} of groups, if all were alike")
     return ax
 

@@ -98,8 +98,10 @@ def contours(posterior: Posterior, ax: Axes | None = None, *, draws: int = 0, se
         joint = None
     sample = _draws(exact, 50_000 if joint is None else 1000, seed)
     if isinstance(exact, WindowPosterior):
-        x = np.linspace(*exact.grid.location_axis[[0, -1]], _CELLS)
-        axis = _SpreadAxis(model.coordinates[1], np.linspace(*exact.grid.spread[0, [0, -1]], _CELLS), False)
+        x, spreads = (
+            np.linspace(a[0], a[-1], _CELLS) for a in (exact.grid.location_axis, exact.grid.spread[0])
+        )
+        axis = _SpreadAxis(model.coordinates[1], spreads, False)
     else:
         # Fences keep a heavy tail from shrinking the contours to a dot.
         low, first, third, high = np.quantile(sample[0], [0.005, 0.25, 0.75, 0.995])
@@ -133,7 +135,7 @@ def _log_density(spread: Array, locations: Array, joint: Density) -> Array:
 
 
 def _smoother(axis: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """A Gaussian kernel about each draw, with shape (len(axis), draws), made good for what the ends cut off."""
+    """A Gaussian kernel about each draw, corrected for what the ends cut off: shape (len(axis), draws)."""
     first, third = np.quantile(draws, [0.25, 0.75])
     width = max((third - first) * len(draws) ** (-1 / 6), axis[1] - axis[0])
     kernel = lambda centres: np.exp(-(((axis[:, None] - centres) / width) ** 2) / 2)  # noqa: E731
@@ -142,7 +144,7 @@ def _smoother(axis: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 @precise
 def spread_density(posterior: Posterior, ax: Axes | None = None) -> Axes:
-    """The marginal posterior density of the spread, such as p(τ | y). Without a grid, it is smoothed from draws."""
+    """The spread's marginal posterior density, such as p(τ | y). Without a grid it is smoothed from draws."""
     model = require_posterior(posterior)
     exact = on_grid(_exact(posterior), "") if model.gridded else posterior
     axis = _spread_axis(exact)
@@ -162,7 +164,8 @@ def spread_density(posterior: Posterior, ax: Axes | None = None) -> Axes:
 @precise
 def conditional_means(posterior: Posterior, ax: Axes | None = None, *, measure: str | None = None) -> Axes:
     """E(θ_j | spread, y) across the plausible spreads, for up to 60 groups at evenly spaced raw estimates."""
-    model, scale = require_posterior(posterior), Scale.of(measure)
+    model = require_posterior(posterior)
+    scale = Scale.of(measure or model.measure)
     exact = on_grid(_exact(posterior), "The plot of conditional means")
     axis, rows = _spread_axis(exact), canvas.spaced(raw_estimates(model), _MOST_CURVES)
     # Every group's mean is computed at each spread, so many groups get a coarser curve.
@@ -192,7 +195,7 @@ def _name_curves(ax: Axes, labels: list[str], means: np.ndarray, at_left: bool) 
     raised = np.maximum.accumulate(heights[order] - steps)
     lowered = np.minimum.accumulate((heights[order] - steps)[::-1])[::-1]
     places = np.clip((raised + lowered) / 2, 0, 1 - steps[-1]) + steps
-    texts, style = literal(labels, 18)
+    texts, style = literal(labels, 20)
     for row, place in zip(order, places, strict=True):
         colour = PALETTE[row % len(PALETTE)]
         ax.text(

@@ -58,7 +58,7 @@ def trace(posterior: Posterior, ax: Axes | None = None, *, name: str | None = No
 
 
 def pair(posterior: Posterior, ax: Axes | None = None, *, names: Sequence[str] | None = None) -> Axes:
-    """Draws of two hyperparameters, by default the first coefficient and the spread. Divergences are orange."""
+    """Draws of two hyperparameters, by default the location and the spread. Divergences are orange."""
     chains = _chains(posterior)
     first, *_, last = chains.coordinates
     names = names or (first, last)
@@ -71,7 +71,7 @@ def pair(posterior: Posterior, ax: Axes | None = None, *, names: Sequence[str] |
         _thinned(np.flatnonzero(diverging), _MOST_MARKS),
     )
 
-    ax = canvas.prepare(ax, *names[:2])
+    ax = canvas.prepare(ax, names[0], names[1])
     canvas.dots(ax, x[sound], y[sound])
     canvas.dots(ax, x[diverged], y[diverged], color=ORANGE, s=14, alpha=0.9)
     canvas.heading(ax, f"Divergences: {diverging.sum():,} in {len(x):,} draws")
