@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 
 import jaxhier as jh
-from jaxhier.analysis.checks import check
-from jaxhier.analysis.leave_one_out import loo
 
 REPLICATES, GROUPS, LOO_GROUPS = 100_000, 71, 1000
 
@@ -75,13 +73,15 @@ def main() -> None:
     ]:
         posterior = jh.fit(model)
         baseline = seconds(partial(numpy_check, model, posterior.draw_points(REPLICATES)), 2)
-        rows.append((name, seconds(partial(check, posterior, REPLICATES)), baseline, target))
+        rows.append((name, seconds(partial(jh.check, posterior, REPLICATES)), baseline, target))
     for name, model in [
         ("loo, n from 10 to 52", rates(LOO_GROUPS, 10, 52)),
         ("loo, n from 10 to 5,000", rates(LOO_GROUPS, 10, 5000)),
         ("loo, normal-normal", effects(LOO_GROUPS)),
     ]:
-        rows.append((name, seconds(partial(loo, jh.fit(model))), seconds(partial(refit_each, model), 0), 50))
+        rows.append(
+            (name, seconds(partial(jh.loo, jh.fit(model))), seconds(partial(refit_each, model), 0), 50)
+        )
     table = pd.DataFrame(rows, columns=["task", "jaxhier (s)", "baseline (s)", "target"]).set_index("task")
     table.insert(2, "ratio", table["baseline (s)"] / table["jaxhier (s)"])
     print(table.to_string(float_format="{:.3g}".format))

@@ -13,6 +13,7 @@ import jaxhier as jh
 from jaxhier.analysis.checks import check
 from jaxhier.analysis.replication import Replicates, outcomes, padded, replicate
 from jaxhier.inference.devices import precise
+from jaxhier.inference.sampled import SampledPosterior
 
 COUNT = 20_000
 X = np.array([-1.0, 0.0, 0.5, 1.0, 2.0, 3.0])
@@ -26,6 +27,15 @@ MODELS = {
     "meta-regression": lambda: jh.NormalRegression(*EFFECTS, covariates={"x": X}),
     "rate regression": lambda: jh.BetaRegression(*RATES, covariates={"x": X}),
 }
+
+
+class Draws(SampledPosterior):
+    diagnostics = None
+
+
+def made_up_draws(model):
+    draws = np.random.default_rng(0).normal([-0.5, 1, 3], 0.3, (2, 500, 3))
+    return Draws(model, "hmc", None, jh.Point(draws[..., :2], draws[..., 2], np.zeros((2, 500))))
 
 
 def numpy_replicates(model, points, same):
@@ -57,7 +67,7 @@ def assert_alike(ours, theirs, model):
 @pytest.mark.parametrize("name", MODELS)
 def test_streamed_replicates_follow_the_posterior_predictive(name):
     model = MODELS[name]()
-    posterior = jh.fit(model, "grid" if model.gridded else "laplace")
+    posterior = jh.fit(model) if model.gridded else made_up_draws(model)
     for kind in ("same", "new"):
         expected = numpy_replicates(model, posterior.draw_points(COUNT), kind == "same")
         assert_alike(streamed(posterior, kind), expected, model)
@@ -104,7 +114,7 @@ import numpy as np, jaxhier as jh
 from jaxhier.analysis.checks import check
 from jaxhier.analysis.leave_one_out import loo
 
-posterior, results = jh.fit(jh.BetaBinomial(*{RATES})), []
+posterior, results = jh.fit(jh.NormalNormal(*{EFFECTS})), []
 for count in (1, 3):
     with jh.use_devices(count):
         results.append((check(posterior, 100_000), loo(posterior)))

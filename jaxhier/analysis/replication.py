@@ -20,6 +20,7 @@ from jaxhier.numerics.loops import fitting
 
 _BLOCK = 64  # replicates that share one table of the CDF
 _ITEMS_IN_A_CALL = 8
+_LEAST_COST = 64  # keeps a call for a few groups from drawing far more replicates than were asked for
 
 
 def replicate(key: Array, model: Model, points: Any, replicate: str = "same") -> Array:
@@ -121,7 +122,7 @@ class Replicates:
         repeats = self.route.repeats
         blocks = -(-self.shares // repeats)
         ends = np.cumsum(blocks)
-        cost = max(len(model), np.size(self.points.root[0]))
+        cost = max(len(model), np.size(self.points.root[0]), _LEAST_COST)
         width = max(fitting(cost // 2) // repeats, 1)
 
         def locate(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
