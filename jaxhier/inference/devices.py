@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxhier.errors import InputError
+from jaxhier.inference import compilation
 from jaxhier.numerics.loops import chunked_map, current_device
 from jaxhier.progress import track
 
@@ -75,7 +76,7 @@ def stream_items(
     waiting = None
     for start in track(range(0, count, step), title):
         items = fetch(np.minimum(np.arange(start, start + step), count - 1))
-        running = _compiled()(items, shared, kernel, tuple(options.items()), cost, pool)
+        running = compilation.call(_mapped, (items, shared), (kernel, tuple(options.items()), cost, pool), not pool)
         # Collecting one call behind lets the host prepare items while the device works.
         if waiting is not None:
             yield _collected(*waiting)
@@ -112,14 +113,6 @@ def stack(trees: list[T]) -> T:
 
 def _collected(rows: slice, results: Any) -> tuple[slice, Any]:
     return rows, jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.stop - rows.start], results)
-
-
-@functools.cache
-def _compiled() -> Callable[..., Any]:
-    # XLA's library fusions copy each broadcast operand to memory, which doubles the time of our reductions.
-    tuning = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
-    known = jax.__version_info__ < (0, 13)  # later versions may drop an option, which would be an error
-    return jax.jit(_mapped, static_argnums=(2, 3, 4, 5), compiler_options=tuning if known else None)
 
 
 def _mapped(

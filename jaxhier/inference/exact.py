@@ -14,7 +14,8 @@ from jaxhier.inference.draws import draw_points
 from jaxhier.inference.grid import Grid, Problem, solve, unconverged
 from jaxhier.inference.mode import Mode, find_mode
 from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.summaries import WORST_QUANTILE_ERROR, Summary, describe, hyper_values, summarise
+from jaxhier.inference.settings import window_axes
+from jaxhier.inference.summaries import WORST_QUANTILE_ERROR, Summary, hyper_values, summarise
 from jaxhier.models.contract import Model, Point
 
 
@@ -83,11 +84,12 @@ class GridPosterior(Posterior):
         return self._accepted(*summarise(self.grid, [self.model], levels)[0])
 
     def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
-        values, errors = describe(self.grid, Cases.of([request]), levels)
+        values, errors = marginals.describe(self.grid, Cases.of([request]), levels)
         return self._accepted(values.T, float(errors[0]))
 
     def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
-        return marginals.grid_cdf(self.grid, Cases.of([request]), x)
+        values, errors = marginals.cdf(self.grid, Cases.of([request]), x)
+        return self._accepted(values, float(errors[0]))
 
 
 class WindowPosterior(GridPosterior):
@@ -102,7 +104,7 @@ class WindowPosterior(GridPosterior):
     @classmethod
     @precise
     def on(cls, model: Model, bounds: Any, resolution: Any) -> "WindowPosterior":
-        locations, spreads = window.axes(bounds, resolution)
+        locations, spreads = window_axes(bounds, resolution)
         if model.design is not None:
             raise InputError("A window needs a model without covariates.")
         whole = GridPosterior.of(model).grid

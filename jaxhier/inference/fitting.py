@@ -41,7 +41,7 @@ def fit(
     if (window is None and resolution is not None) or (window is not None and method != "grid"):
         raise InputError("A resolution needs a window, and a window needs the method 'grid'.")
     if window is not None:
-        return WindowPosterior.on(model, window, 512 if resolution is None else resolution)
+        return WindowPosterior.on(model, window, resolution)
     if method == "grid":
         return GridPosterior.of(model)
     if method == "hmc":

@@ -23,7 +23,7 @@ from jaxhier.numerics.loops import fitting
 
 TOLERANCE = 2e-7  # for moments, in posterior sd
 _HALF_RULE_TOLERANCE = 1e-5  # distribution functions are only as good as the rule on every second node
-_FIRST_NODES, _MOST_NODES, MOST_ROWS = 32, 512, 8192
+_FIRST_NODES, _MOST_NODES, MOST_ROWS = 32, 1024, 8192
 
 Failure = tuple[int, InputError]
 

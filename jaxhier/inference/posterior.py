@@ -91,25 +91,21 @@ class Posterior(ABC):
         """
         return _frame(self.table(quantiles), quantity_names(self.model), quantiles)
 
-    def to_dict(self, quantiles: Sequence[float] = LEVELS) -> dict[str, Any]:
-        """The document that `jaxhier fit --json` prints."""
-        table, names = self.table(quantiles), column_names(check_levels(quantiles))
-        rows = [
-            {k: v if math.isfinite(v) else None for k, v in zip(names, row, strict=True)}
-            for row in table.tolist()
-        ]
-        hyper = dict(zip(self.model.hyper, rows, strict=False))
-        new_group, *groups = rows[len(hyper) :]
-        document: dict[str, Any] = {"hyper": hyper}
+    def to_dict(self, quantiles: Sequence[float] = LEVELS, groups: slice = slice(None)) -> dict[str, Any]:
+        """The document that `jaxhier fit --json` prints or, with `groups`, that with only some of them."""
+        table, names, count = self.table(quantiles), column_names(check_levels(quantiles)), len(self.model.hyper)
+
+        def records(rows: np.ndarray) -> list[dict[str, float | None]]:
+            return [dict(zip(names, row, strict=True)) for row in np.where(np.isfinite(rows), rows, None).tolist()]  # type: ignore[call-overload]
+
+        *hyper, new_group = records(table[: count + 1])
+        document: dict[str, Any] = {"hyper": dict(zip(self.model.hyper, hyper, strict=True))}
         if self.model.design is not None:
-            document["coefficients"] = {
-                name: hyper.pop(coefficient_key(name)) for name in self.model.design.names
-            }
+            document["coefficients"] = {name: document["hyper"].pop(coefficient_key(name)) for name in self.model.design.names}
+        labelled = zip(self.model.group_labels(groups), records(table[count + 1 :][groups]), strict=True)
         return document | {
             "new_group": new_group,
-            "groups": [
-                {"group": label, **row} for label, row in zip(self.model.group_labels(), groups, strict=True)
-            ],
+            "groups": [{"group": label, **row} for label, row in labelled],
             "log_evidence": self.log_evidence,
             "diagnostics": self.diagnostics,
         }

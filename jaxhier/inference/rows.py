@@ -133,7 +133,7 @@ def _reach(fall: Array, depth: float) -> Array:
     part = (np.log(depth) - log_fall[outside - 1]) / jnp.maximum(
         log_fall[outside] - log_fall[outside - 1], 1e-3
     )
-    furthest = jnp.where(outside == len(_PROBES) - 1, 4, 1)
+    furthest = jnp.where(outside == len(_PROBES) - 1, 20, 1)
     return jnp.exp(
         log_probe[outside - 1] + jnp.clip(part, 0, furthest) * (log_probe[outside] - log_probe[outside - 1])
     )

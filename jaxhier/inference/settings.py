@@ -1,8 +1,11 @@
-"""The methods of `fit`, and the settings of HMC. Imports no JAX."""
+"""The methods of `fit`, the settings of HMC, and a grid's window. Imports no JAX."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
+
+import numpy as np
 
 from jaxhier import limits
 from jaxhier.errors import InputError
@@ -42,3 +45,22 @@ class Settings:
         for name, choices in ("sampler", get_args(Sampler)), ("form", get_args(Form)):
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+
+
+def window_axes(window: Any, resolution: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The two axes of a window, ends included."""
+    try:
+        bounds, counts = np.array(window, float).reshape(2, 2), np.broadcast_to(512 if resolution is None else resolution, 2).tolist()
+    except (TypeError, ValueError):
+        raise InputError(
+            "A window is ((low, high), (low, high)), and a resolution one or two counts."
+        ) from None
+    if not np.all(np.isfinite(bounds) & (bounds[:, :1] < bounds[:, 1:])) or np.abs(bounds[1]).max() > 300:
+        raise InputError(
+            f"Each side of a window needs finite low < high, with the spread within ±300; got {window}."
+        )
+    for count in counts:
+        limits.require("grid points on one axis", count, least=4)
+    limits.require("grid points", math.prod(counts))
+    first, second = (np.linspace(low, high, count) for (low, high), count in zip(bounds, counts, strict=True))
+    return first, second

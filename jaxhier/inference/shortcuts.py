@@ -71,10 +71,10 @@ class PlugInPosterior(Posterior):
         return jax.tree.map(lambda leaf: np.repeat(leaf[None], count, axis=0), self.point)
 
     def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
-        return marginals.describe_at(self.point, Cases.of([request]), levels).T
+        return marginals.describe(self.point, Cases.of([request]), levels)[0].T
 
     def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
-        return marginals.cdf(marginals.Nodes.at(self.point), Cases.of([request]), x)
+        return marginals.cdf(self.point, Cases.of([request]), x)[0]
 
     def _table(self, levels: np.ndarray) -> np.ndarray:
         leading = leading_cases(self.model)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxhier.errors import InputError
 from jaxhier.inference import marginals
-from jaxhier.inference.cases import GROUP, NEW_GROUP, Cases, leading_cases
+from jaxhier.inference.cases import GROUP, Cases, leading_cases
 from jaxhier.inference.grid import Grid
 from jaxhier.models.contract import Hyper, Model
 
@@ -50,15 +50,6 @@ def hyper_values(
     }
 
 
-def describe(grid: Grid, cases: Cases, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cases' means, sds and quantiles, with the cases last, and each data set's quantile error."""
-    sets, values = np.arange(len(grid.weight)), np.empty((2 + len(levels), len(cases.kind)))
-    marginals.weighted_moments(cases, sets, grid.points, grid.weight[..., None] * grid.rows.share, values[:2])
-    orders = np.repeat(grid.problem.orders[:, -1], np.diff(cases.offsets))
-    values[1, (cases.kind == NEW_GROUP) & (orders < 2)] = np.nan
-    return values, marginals.grid_quantiles(grid, cases, sets, levels, values[:2], values[2:])
-
-
 def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: bool = True) -> list[Summary]:
     """The summary of each of the grid's data sets, whose models these are."""
     distinct = [(model if groups else model.take(slice(0))).distinct()[:2] for model in models]
@@ -66,7 +57,7 @@ def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: b
         [leading_cases(model), (unique, GROUP)] for model, (unique, _) in zip(models, distinct, strict=True)
     ]
     cases, leading = Cases.of(requests), len(requests[0][0][1])
-    values, errors = describe(grid, cases, levels)
+    values, errors = marginals.describe(grid, cases, levels)
 
     first = values.T[cases.offsets[:-1] + np.arange(leading)[:, None], 2:]
     spreads = grid.spread_at(grid.spread_curves().inverse(levels))

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier import limits
 from jaxhier.errors import InputError
 from jaxhier.inference import marginals
 from jaxhier.inference.cases import Cases
@@ -65,24 +64,6 @@ def _cells(axis: Any, first: Any = 0, last: Any = None, xp: Any = np) -> Frame:
     step = (axis[-1] - axis[0]) / (len(axis) - 1)
     low, high = axis[first] - step / 2, axis[-1 if last is None else last] + step / 2
     return Frame.spanning(low, 1e5 * (high - low), low, high, xp)
-
-
-def axes(window: Any, resolution: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The two axes of a window, ends included."""
-    try:
-        bounds, counts = np.array(window, float).reshape(2, 2), np.broadcast_to(resolution, 2).tolist()
-    except (TypeError, ValueError):
-        raise InputError(
-            "A window is ((low, high), (low, high)), and a resolution one or two counts."
-        ) from None
-    if not np.all(np.isfinite(bounds) & (bounds[:, :1] < bounds[:, 1:])) or np.abs(bounds[1]).max() > 300:
-        raise InputError(
-            f"Each side of a window needs finite low < high, with the spread within ±300; got {window}."
-        )
-    for count in counts:
-        limits.require("grid points on one axis", count, least=4)
-    limits.require("grid points", math.prod(counts))
-    return np.linspace(*bounds[0], counts[0]), np.linspace(*bounds[1], counts[1])
 
 
 def evaluate_window(model: Model, problem: Problem, locations: np.ndarray, spreads: np.ndarray) -> Window:
@@ -148,5 +129,5 @@ def mass_outside(model: Model, whole: Grid, locations: np.ndarray, spreads: np.n
     (strip,) = solve(model.hyper, [problem._replace(bounds=np.array([lower, upper]), span=span)])
     if not isinstance(strip, Grid):
         raise strip[1]
-    below, above = marginals.grid_cdf(strip, Cases.of([[(model.new_group(), 0)]]), locations[[0, -1]])[:, 0]
+    below, above = marginals.cdf(strip, Cases.of([[(model.new_group(), 0)]]), locations[[0, -1]])[0][:, 0]
     return float(np.clip(1 - (above - below) * np.exp(strip.log_evidence - whole.log_evidence)[0], 0, 1))

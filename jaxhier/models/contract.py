@@ -39,8 +39,7 @@ class Hyper(NamedTuple):
     coefficient: int = 0
 
 
-def _host_only(default: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"leaf": False})
+_HOST_ONLY = {"leaf": False}
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -62,9 +61,11 @@ class Model(ABC):
     y: Any
     location_prior: Any
     spread_prior: PositivePrior
-    labels: np.ndarray | None = _host_only(None)
-    priors: Mapping[str, Spec] | None = _host_only(None)
-    design: Design | None = _host_only(None)  # how the covariates, if any, are coded
+    labels: np.ndarray | None = dataclasses.field(default=None, metadata=_HOST_ONLY)
+    priors: Mapping[str, Spec] | None = dataclasses.field(default=None, metadata=_HOST_ONLY)
+    design: Design | None = dataclasses.field(default=None, metadata=_HOST_ONLY)  # codes the covariates
+    measure: str | None = dataclasses.field(default=None, metadata=_HOST_ONLY)  # of y, such as "OR"
+    notes: tuple[str, ...] = dataclasses.field(default=(), metadata=_HOST_ONLY)  # on how the data were read
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
@@ -182,8 +183,8 @@ class Model(ABC):
         """The constructor's arguments for priors: the location's, the spread's, then any others."""
         return list(self.priors or {})
 
-    def group_labels(self) -> list[str]:
-        return [str(row + 1) for row in range(len(self))] if self.labels is None else self.labels.tolist()
+    def group_labels(self, rows: slice = slice(None)) -> list[str]:
+        return list(map(str, range(1, len(self) + 1)[rows])) if self.labels is None else self.labels[rows].tolist()
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some fields changed, unchecked."""
@@ -216,13 +217,14 @@ class Model(ABC):
         """The same data under other priors."""
         for name in priors.keys() - (self.priors or {}).keys():
             raise InputError(f"{self.name} has no {name}. Its priors are: {', '.join(self.prior_names)}.")
-        return type(self)(**self.arguments() | priors)
+        return type(self)(**self.arguments() | priors).replace(measure=self.measure, notes=self.notes)
 
     def pooled(self) -> Self:
         """The same data under complete pooling: a prior holds the spread where the groups do not differ."""
         _, low, high = self.landmarks()
-        spread = Spec("log-normal", (high + 20 if self.pools_upward else low - 20, 0.25))
-        return self.with_priors(**{self.prior_names[1]: spread})
+        # Only a bounded prior holds against any amount of data.
+        least = float(np.clip(np.exp(high + 20 if self.pools_upward else low - 20), 1e-50, 1e49))
+        return self.with_priors(**{self.prior_names[1]: Spec("uniform", (least, 2 * least))})
 
     @classmethod
     def _assemble(cls, fields: Mapping[str, Any]) -> Self:

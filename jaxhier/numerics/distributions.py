@@ -90,11 +90,10 @@ class Beta(NamedTuple):
 
     def log_density(self, x: Array) -> Array:
         a, b, total = self.a, self.b, self.a + self.b
-        offset = x - jnp.log(a / b)
-        # total · log(m e^{k·offset} + k e^{−m·offset}), factored about its larger term.
-        share = jnp.where(offset > 0, b, a) / total
-        distance = jnp.where(offset > 0, offset, -offset)
-        deviance = total * (share * distance + jnp.log1p(share * jnp.expm1(-distance)))
+        # Measured from the side of the smaller shape, whose share of the total is known to full precision.
+        share, offset = jnp.where(a < b, a, b) / total, jnp.where(a < b, 1, -1) * (x - jnp.log(a / b))
+        held = jnp.minimum(offset, 700.0)
+        deviance = total * (jnp.log1p(share * jnp.expm1(held)) + (offset - held) - share * offset)
         return stirling_rest(total) - stirling_rest(a) - stirling_rest(b) - deviance
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:

@@ -3,11 +3,13 @@
 Within a row, let η be the normal score of the mixing variable, and ζ(η) the normal score of x under the
 component at η. Then P(X ≤ x) = P(Z ≤ ζ(η)) for independent standard normals Z and η. When components are
 narrow their CDF is a step in η, which no fixed rule integrates, but ζ stays smooth and nearly linear. So
-a few nodes give ζ, and the probability under that boundary is integrated along the boundary.
+a few nodes give ζ, and the probability under that boundary is integrated along the boundary. Where a
+row has a plateau or a cliff no polynomial follows ζ, and many short chords take its place.
 """
 
 import functools
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
@@ -18,7 +20,8 @@ from numpy.polynomial import hermite_e
 
 from jaxhier.numerics.special import normal_cdf, normal_pdf, normal_score
 
-_WIDEST_SCORE = 4.5
+_WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
+_MOST_POLYNOMIAL_NODES = 16
 _ALONG, _ALONG_WEIGHTS = hermite_e.hermegauss(6)
 
 
@@ -28,12 +31,14 @@ class Tail(NamedTuple):
     cdf: Array
     density: Array
     row_error: Array  # the change in `cdf` when every second row is dropped
-    node_error: Array  # the share of `cdf` that the last term of ζ's polynomial makes
+    node_error: Array  # what the spacing of the nodes within rows may cost
 
 
 @functools.cache
 def score_nodes(count: int) -> np.ndarray:
     """The values of η at which a row's components are evaluated."""
+    if count > _MOST_POLYNOMIAL_NODES:
+        return np.linspace(-_WIDEST_CHORD, _WIDEST_CHORD, count)
     nodes = hermite_e.hermegauss(count)[0]
     return nodes * min(1.0, _WIDEST_SCORE / max(nodes[-1], 1.0))
 
@@ -52,6 +57,8 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     count = len(score)
     if count == 1:
         return normal_cdf(score[0]), normal_pdf(score[0]) * slope[0], jnp.zeros_like(score[0])
+    if count > _MOST_POLYNOMIAL_NODES:
+        return _under_chords(score, slope)
     fits = jnp.tensordot(_fits(count), jnp.stack([score, slope], axis=1), axes=1)
     powers, slope_powers, tilt, last = fits[:count, 0], fits[:count, 1], fits[count, 0], fits[count + 1, 0]
     cos = jax.lax.rsqrt(1 + tilt * tilt)
@@ -80,6 +87,24 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
         jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height)
     )
     return cdf, density, jnp.abs(last * sin ** (count - 1)) * cos * height
+
+
+def _under_chords(score: Array, slope: Array) -> tuple[Array, Array, Array]:
+    """`row_probability` with ζ straight between an odd number of nodes, on which Φ(ζ) integrates exactly."""
+    below, area = normal_cdf(score), score * normal_cdf(score) + normal_pdf(score)
+    levels = np.array([NormalDist().cdf(node) for node in score_nodes(len(score))])
+
+    def total(stride: int, primitive: Array, flat: Array, factor: Array | float = 1.0) -> Array:
+        rise, mass = jnp.diff(score[::stride], axis=0), np.diff(levels[::stride])
+        mean = jnp.where(jnp.abs(rise) > 1e-4, jnp.diff(primitive[::stride], axis=0) / rise, _midpoints(flat[::stride]))
+        return jnp.tensordot(mass / mass.sum(), mean * factor, axes=1)
+
+    cdf = total(1, area, below)
+    return cdf, total(1, below, normal_pdf(score), _midpoints(slope)), (cdf - total(2, area, below)) / 3
+
+
+def _midpoints(values: Array) -> Array:
+    return (values[1:] + values[:-1]) / 2
 
 
 def _polynomial(powers: Array, x: Array) -> tuple[Array, Array]:
@@ -122,7 +147,7 @@ def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Arr
         moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
         pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
         found = jnp.where(
-            pinned & ~settled, 0.0, jnp.stack([jnp.abs(here.row_error), here.node_error]) / density
+            pinned & ~settled, 0.0, jnp.abs(jnp.stack([here.row_error, here.node_error])) / density
         )
         return (
             count + 1,

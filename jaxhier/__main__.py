@@ -1,0 +1,3 @@
+from jaxhier.app.cli import entry
+
+entry()

@@ -1,0 +1,83 @@
+"""The `jaxhier` command. Arguments and configs are checked before JAX is imported."""
+
+import argparse
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxhier.app.arguments import as_tables, build_parser
+from jaxhier.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status: 0, 2 for input that the user must change, 1 if the machine failed, 130 if interrupted."""
+    try:
+        _execute(build_parser().parse_args(argv))
+        sys.stdout.flush()
+    except InputError as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        return _fail(f"{error}. No results were written.", 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return 0
+
+
+def entry() -> None:
+    """`main`, for a process that does nothing else."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also tidies up
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(200_000)  # imports and tracing make many objects and little garbage
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"jaxhier: {message}", file=sys.stderr)
+    return status
+
+
+def _execute(arguments: argparse.Namespace) -> None:
+    from jaxhier.app import folder, machine
+    from jaxhier.app.config import parse_config, read_toml
+    from jaxhier.data.datasets import CREDITS
+    from jaxhier.progress import show_progress
+
+    raw = as_tables(arguments)
+    if arguments.command == "run":
+        raw, name = read_toml(arguments.config) | raw, arguments.config.stem
+        if "study" in raw:
+            from jaxhier.app.study import run_study
+
+            return run_study(raw, arguments.config, arguments.out, arguments.overwrite, arguments.json)
+        config = parse_config(raw, arguments.config.parent)
+    else:
+        file = raw["data"]["file"]
+        if file in CREDITS and not Path(file).is_file():
+            raw["data"]["dataset"] = raw["data"].pop("file")
+        config, name = parse_config(raw), Path(file).stem
+        if config.hmc is not None and config.method != "hmc" and arguments.command != "report":
+            raise InputError("The options of HMC need --method hmc.")
+    out = folder.destination(arguments.out, name, arguments.overwrite) if "out" in arguments else None
+
+    cluster = machine.Cluster(arguments.coordinator, arguments.processes, arguments.process)
+    joined = arguments.distributed or cluster != machine.Cluster()
+    with machine.prepared(config.device, cluster if joined else None) as here, show_progress(here.leader):
+        from jaxhier.app import commands
+
+        job = commands.Job(config, here, arguments.json)
+        if out is not None:
+            from jaxhier.app.runner import run
+
+            return run(job, out, arguments.overwrite)
+        if arguments.command == "check":
+            return commands.check(job, arguments.replicate)
+        return getattr(commands, arguments.command)(job)

@@ -1,0 +1,103 @@
+"""A whole run: fit, answer the config's questions, print them, and write a result folder."""
+
+import dataclasses
+import platform
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli_w
+
+from jaxhier import __version__
+from jaxhier.analysis.checks import check
+from jaxhier.analysis.leave_one_out import loo
+from jaxhier.app import folder
+from jaxhier.app.commands import Job, calibration_document, describe_batch, encode, run_calibration
+from jaxhier.data.datasets import CREDITS
+from jaxhier.inference.fitting import fit
+from jaxhier.report import storage
+from jaxhier.report.files import write_batch_files, write_calibration, write_files
+from jaxhier.report.findings import gather
+from jaxhier.report.tables import describe_findings
+
+FORMAT = 1  # of the folder
+
+
+class _Outcome(NamedTuple):
+    document: Callable[[], dict[str, Any]]
+    text: Callable[[], str]
+    write: Callable[[Path], None]
+
+
+def run(job: Job, out: Path, overwrite: bool) -> None:
+    config = job.config
+    job.posterior  # noqa: B018 (first, so that an improper posterior is the only message)
+    resolved = config.resolved(out)
+    if config.data.by is None:
+        resolved["priors"] = {name.removesuffix("_prior"): str(spec) for name, spec in job.model.priors.items()}
+    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpyro", "optax", "numpy")}
+    record = {
+        "format": FORMAT,
+        "seed": config.seed,
+        "versions": {"jaxhier": __version__, "python": platform.python_version(), **libraries},
+        "device": job.machine.description,
+        "data_sha256": job.reader.table.digest,
+        "command": "jaxhier run config.toml",
+        "config": tomli_w.dumps(resolved),
+    }
+    outcome = _single(job, record) if config.data.by is None else _batch(job, record)
+    if job.machine.leader:
+        _announce(job, f"Writing {out}")
+        with folder.staged(out, overwrite) as staging:
+            outcome.write(staging)
+            (staging / "config.toml").write_text(record.pop("config"), "utf-8")
+            (staging / folder.RECORD).write_text(encode(record) + "\n", "utf-8")
+        job.show(outcome.document, lambda: f"{outcome.text()}\n\nResults are in {out}; open report.html.")
+
+
+def _announce(job: Job, step: str) -> None:
+    if job.machine.leader and sys.stderr.isatty():
+        print(f"{step} ...", file=sys.stderr)
+
+
+def _single(job: Job, record: dict[str, Any]) -> _Outcome:
+    config, posterior, chains = job.config, job.posterior, None
+    if config.hmc is not None and config.method != "hmc":
+        _announce(job, "Sampling")
+        chains = fit(job.model, "hmc", seed=config.seed, **dataclasses.asdict(config.hmc))
+    _announce(job, "Answering the questions")
+    credit = [f"Data: {CREDITS[config.data.dataset]}"] if config.data.dataset else []
+    findings = gather(posterior, config.questions, chains=chains, notes=[*job.model.notes, *credit], provenance=record)
+    calibration = None if config.calibration is None else run_calibration(job)
+    added = {} if calibration is None else {"calibration": calibration_document(calibration)}
+
+    def write(staging: Path) -> None:
+        write_files(findings, staging)
+        storage.save(posterior, staging / storage.FILE, seed=config.seed)
+        if chains is not None:
+            storage.save(chains, staging / "chains.nc", seed=config.seed)
+        if calibration is not None:
+            write_calibration(calibration, staging)
+
+    ending = "" if calibration is None else f"\n\n{calibration!r}"
+    return _Outcome(lambda: findings.to_dict() | added, lambda: describe_findings(findings) + ending, write)
+
+
+def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
+    batch, questions = job.posterior, job.config.questions
+    tables = {"summary": batch.summary(questions.quantiles)}
+    if count := questions.replicates_for(len(job.reader.table)):
+        _announce(job, "Checking")
+        for kind in "same", "new":
+            result = check(batch, count, replicate=kind, statistics=questions.statistics, seed=questions.seed)
+            tables[f"checks_{kind}"] = result.summary()
+    if questions.loo:
+        _announce(job, "Leaving one out")
+        tables["loo"] = loo(batch).summary()
+    return _Outcome(
+        lambda: batch.to_dict(questions.quantiles),
+        lambda: describe_batch(batch, tables["summary"]),
+        lambda staging: write_batch_files(batch, tables, questions, record, staging),
+    )

@@ -1,0 +1,119 @@
+"""Compiling kernels, and keeping them between processes.
+
+JAX's own cache is keyed by the traced program, so every process still pays for tracing, which takes longer
+than a small job's work. Executables here are keyed by the call instead. That is sound only while all the code
+that a kernel reaches is the package's own, so the command line turns it on and the library does not.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import serialize_executable
+
+from jaxhier.numerics.loops import current_device
+
+# XLA's library fusions copy each broadcast operand to memory, which doubles the time of our reductions.
+_TUNING = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+_TUNED_BELOW = (0, 13)  # a later JAX may drop an option, which would be an error
+
+_folder: Path | None = None
+_hasty = False
+_loaded: dict[tuple, Callable[..., Any]] = {}
+
+
+@contextlib.contextmanager
+def compile_hastily(hasty: bool = True) -> Iterator[None]:
+    """Skip optimisation: kernels compile in half the time and run at a fifth of the speed."""
+    global _hasty
+    before, _hasty = _hasty, hasty
+    try:
+        yield
+    finally:
+        _hasty = before
+
+
+@contextlib.contextmanager
+def keep_kernels(folder: Path | None) -> Iterator[None]:
+    """Store executables in a folder that only this user can write to. Loading one runs its code."""
+    global _folder
+    before, _folder = _folder, folder
+    try:
+        yield
+    finally:
+        _folder = before
+
+
+def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: bool) -> Any:
+    """`jit(function)(*arrays, *static)`, with the last arguments static."""
+    jitted = _jitted(function, len(arrays), len(static), _hasty)
+    if _folder is None or not storable:
+        return jitted(*arrays, *static)
+    leaves, structure = jax.tree.flatten(arrays)
+    types = tuple((np.shape(leaf), str(getattr(leaf, "dtype", type(leaf)))) for leaf in leaves)
+    key = static, structure, types, _hasty, current_device()
+    if key not in _loaded:
+        name = hashlib.sha256(repr((_build(), _portable(static), *key[1:])).encode()).hexdigest()
+        _loaded[key] = _load(_folder / name) or _store(_folder / name, jitted.lower(*arrays, *static))
+    return _loaded[key](*arrays)
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any], arrays: int, static: int, hasty: bool) -> Any:
+    options: dict[str, Any] = _TUNING if jax.__version_info__ < _TUNED_BELOW else {}
+    options = options | ({"xla_backend_optimization_level": 0} if hasty else {})
+    return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options or None)
+
+
+def _portable(value: Any) -> Any:
+    """Static arguments without the addresses that a function's repr holds."""
+    if isinstance(value, tuple):
+        return tuple(map(_portable, value))
+    if isinstance(value, functools.partial):
+        return _portable((value.func, value.args, tuple(value.keywords.items())))
+    named = getattr(value, "__qualname__", "<")
+    return value if "<" in named else f"{value.__module__}.{named}"
+
+
+@functools.cache
+def _build() -> tuple:
+    """Everything but the call that decides what a kernel compiles to."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    libraries = [metadata.version(name) for name in ("jax", "jaxlib", "numpyro", "optax", "numpy")]
+    settings = sorted((name, value) for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_")))
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return code, libraries, settings, platform.node(), _processor(), current_device().device_kind
+
+
+def _processor() -> str:
+    """The instruction sets here: a home folder may be shared between unlike machines."""
+    return repr(np.show_config(mode="dicts")["SIMD Extensions"])
+
+
+def _load(path: Path) -> Callable[..., Any] | None:
+    try:
+        stored = pickle.loads(path.read_bytes())
+        return serialize_executable.deserialize_and_load(*stored, execution_devices=[current_device()])
+    except Exception:  # absent or damaged; either way it is compiled afresh
+        return None
+
+
+def _store(path: Path, lowered: Any) -> Callable[..., Any]:
+    compiled = lowered.compile()
+    # LAPACK's routines are registered only by lowering, so a process that merely loaded them would crash.
+    if "lapack" not in lowered.as_text():
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_bytes(pickle.dumps(serialize_executable.serialize(compiled)))
+            draft.replace(path)
+    return compiled

@@ -1,0 +1,156 @@
+"""A posterior as one netCDF file, which ArviZ opens and which loads back without refitting.
+
+Format 1 is ArviZ's groups plus a group "jaxhier". Its attribute "record" is JSON (format, model class, priors,
+method, settings), and its variables are the model's columns and the grid's or the chains' arrays.
+"""
+
+import dataclasses
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxhier.errors import InputError
+from jaxhier.inference.devices import precise, stack
+from jaxhier.inference.exact import GridPosterior, WindowPosterior
+from jaxhier.inference.grid import Grid, Problem
+from jaxhier.inference.posterior import Posterior
+from jaxhier.inference.rows import Frame, Row
+from jaxhier.inference.sampled import ChainPosterior, SampledPosterior
+from jaxhier.inference.settings import Settings
+from jaxhier.inference.shortcuts import LaplacePosterior, PlugInPosterior
+from jaxhier.inference.window import Window
+from jaxhier.models.contract import Model, Point
+from jaxhier.models.reading import model_class
+from jaxhier.models.specs import FAMILIES
+from jaxhier.numerics.distributions import Normal
+from jaxhier.report.export import to_arviz
+
+FORMAT = 1
+FILE = "posterior.nc"  # in a result folder
+_MOST_GROUP_DRAWS = 2**24
+_WINDOW_ARRAYS = "row_cdf", "location_axis", "location_weight"
+
+
+def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, draws: int = 1000, seed: int = 0) -> None:
+    """Write `to_arviz` and what `load` needs. Each group's draws are left out past 2²⁴ values."""
+    path, model = Path(path), posterior.model
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    count = int(np.prod(posterior.shape)) if isinstance(posterior, SampledPosterior) else 4 * draws
+    tree = to_arviz(posterior, draws, seed, groups=count * len(model) <= _MOST_GROUP_DRAWS)
+    tree["posterior"] = tree["posterior"].to_dataset().rename({name: _legal(name) for name in model.hyper})
+
+    arguments = model.arguments()
+    covariates = arguments.pop("covariates", {})
+    arrays = {f"model.{name}": arguments[name] for name in (*model.columns, "labels") if arguments.get(name) is not None}
+    arrays |= {f"covariate.{index}": values for index, values in enumerate(covariates.values())}
+    arrays |= dict(_state(posterior))
+    record = {
+        "format": FORMAT,
+        "model": [model.name, type(model).__name__],
+        "priors": {name: None if spec.custom is not None else str(spec) for name, spec in (model.priors or {}).items()},
+        "covariates": list(covariates),
+        "measure": model.measure,
+        "notes": model.notes,
+        "method": posterior.method,
+        "settings": dataclasses.asdict(posterior.settings) if isinstance(posterior, ChainPosterior) else None,
+    }
+    variables = {name: ([f"{name}.{axis}" for axis in range(np.ndim(array))], array) for name, array in arrays.items()}
+    tree["jaxhier"] = xr.Dataset(variables, attrs={"record": json.dumps(record)})
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        # HDF5 can crash on a full disk, so the file is made in memory.
+        Path(scratch, FILE).write_bytes(tree.to_netcdf(engine="h5netcdf"))
+        Path(scratch, FILE).replace(path)
+
+
+def _legal(name: str) -> str:
+    return name.replace("/", "∕")  # netCDF reads a slash as a group
+
+
+def _state(posterior: Posterior) -> Iterator[tuple[str, Any]]:
+    yield "orders", posterior.orders
+    if isinstance(posterior, PlugInPosterior):
+        yield from _named("points", posterior.point)
+    if isinstance(posterior, SampledPosterior):
+        yield from _named("points", posterior.points)
+    if isinstance(posterior, ChainPosterior):
+        yield from ((f"statistics.{name}", values) for name, values in posterior.statistics.items())
+        yield from _named("effects", posterior.effects)
+    exact = posterior.exact if isinstance(posterior, ChainPosterior) else posterior
+    if isinstance(exact, GridPosterior):
+        yield from _named("frame", exact.grid.frame)
+        yield from _named("rows", exact.grid.rows)
+    if isinstance(posterior, WindowPosterior):
+        yield from ((f"window.{name}", getattr(posterior.grid, name)) for name in _WINDOW_ARRAYS)
+        yield "window.mass_outside", posterior.mass_outside
+
+
+def _named(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple):
+        for field, part in value._asdict().items():  # type: ignore[attr-defined]
+            yield from _named(f"{name}.{field}", part)
+    elif value is not None:
+        yield name, value
+
+
+@precise
+def load(path: str | Path, model: type[Model] | None = None, **priors: Any) -> Posterior:
+    """The posterior in a file that `save` wrote, or in a result folder.
+
+    The file holds no code, so a `model` class of your own, and any prior that has no string form, must be
+    given again.
+    """
+    path = Path(path, FILE) if Path(path).is_dir() else Path(path)
+    try:
+        stored = xr.load_dataset(path, group="jaxhier", engine="h5netcdf")
+    except OSError as error:
+        raise InputError(f"{path} is not a posterior that jaxhier saved: {error}") from None
+    record, arrays = json.loads(stored.attrs["record"]), {str(name): stored[name].to_numpy() for name in stored}
+    if record["format"] > FORMAT:
+        raise InputError(f"{path} has format {record['format']}; this jaxhier reads up to {FORMAT}. Upgrade it.")
+    return _posterior(_model(record, arrays, model, priors), record, arrays)
+
+
+def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    fields = {name.removeprefix(f"{prefix}."): array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
+    return {name: array for name, array in fields.items() if "." not in name}
+
+
+def _model(record: dict[str, Any], arrays: dict[str, Any], kind: type[Model] | None, priors: dict[str, Any]) -> Model:
+    name, title = record["model"]
+    if kind is None and name in FAMILIES:
+        kind = model_class(name, bool(record["covariates"]))
+    if kind is None or kind.__name__ != title:
+        raise InputError(f"This posterior is of a {title}. Pass that class as model=.")
+    custom = {name for name, text in record["priors"].items() if text is None}
+    if custom != priors.keys():
+        raise InputError(f"load must be given just the priors that a file cannot hold: {', '.join(custom) or 'none'}.")
+    arguments = _under("model", arrays) | record["priors"] | priors
+    if record["covariates"]:
+        arguments["covariates"] = {name: arrays[f"covariate.{index}"] for index, name in enumerate(record["covariates"])}
+    return kind(**arguments).replace(measure=record["measure"], notes=tuple(record["notes"]))
+
+
+def _posterior(model: Model, record: dict[str, Any], arrays: dict[str, Any]) -> Posterior:
+    orders, exact = arrays["orders"], None
+    if "rows.share" in arrays:
+        frame = Frame(**_under("rows.frame", arrays)) if "rows.frame.centre" in arrays else None
+        moments = {name: Normal(**_under(f"rows.{name}", arrays)) for name in ("coefficients", "new_group")}
+        rows = Row(**_under("rows", arrays), frame=frame, **moments)
+        parts = model.hyper, stack([Problem.of(model)._replace(orders=orders)]), Frame(**_under("frame", arrays)), rows
+        if "window.row_cdf" in arrays:
+            window = Window(*parts, *(arrays[f"window.{name}"] for name in _WINDOW_ARRAYS))
+            return WindowPosterior(model, window, float(arrays["window.mass_outside"]))
+        exact = GridPosterior(model, Grid(*parts))
+        if record["method"] == "grid":
+            return exact
+    points = Point(**_under("points", arrays))
+    if record["method"] == "hmc":
+        settings = Settings(**record["settings"])
+        return ChainPosterior(model, orders, points, _under("statistics", arrays), settings, exact, arrays.get("effects"))
+    return LaplacePosterior(model, "laplace", orders, points) if record["method"] == "laplace" else PlugInPosterior(model, points)
