@@ -170,7 +170,7 @@ def funnel(
     )
     stand_ins = model.new_group().take(np.zeros(len(sizes), int), False).replace(**{model.columns[1]: sizes})
     errors = evaluate(
-        _standard_errors, model.effect.unconstrain(np.array([centre])), stand_ins, groups=2**20
+        _standard_errors, model.effect.unconstrain(np.array([centre])), stand_ins, groups=len(sizes)
     )[0]
     reach = NormalDist().inv_cdf((1 + level) / 2) * errors
     limits = np.clip([centre - reach, centre + reach], *model.effect.constrain(np.array([-np.inf, np.inf])))

@@ -100,6 +100,7 @@ def calibration(
         ecdf = np.searchsorted(np.sort(ranks[name]), positions, "right") / len(ranks)
         curves += ax.plot(positions, ecdf - positions, color=PALETTE[index % len(PALETTE)], linewidth=1.1)
     canvas.legend(ax, curves[: len(PALETTE)], names[: len(PALETTE)])
-    ax.set_xlim(0, 1)
+    low, high = ax.get_ylim()
+    ax.set(xlim=(0, 1), ylim=(low, high + 0.08 * min(len(names), len(PALETTE)) * (high - low)))  # legend room
     canvas.heading(ax, f"{len(ranks):,} simulations, with a {level_name(level)} simultaneous band")
     return ax
