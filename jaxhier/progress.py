@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 2.0
+QUIET_SECONDS = 2.0
 _shown = contextvars.ContextVar("progress_shown", default=False)
 
 
@@ -25,7 +25,7 @@ def show_progress(shown: bool = True) -> Iterator[None]:
 def track(steps: Sequence[T], title: str) -> Iterator[T]:
     started = time.monotonic()
     for done, step in enumerate(steps):
-        if title and _shown.get() and time.monotonic() - started > _QUIET_SECONDS and len(steps) - done > 2:
+        if title and _shown.get() and time.monotonic() - started > QUIET_SECONDS and len(steps) - done > 2:
             from tqdm import tqdm
 
             yield from tqdm(steps[done:], title, len(steps), initial=done, leave=False, mininterval=1)

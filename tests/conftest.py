@@ -24,3 +24,19 @@ def schools():
 @pytest.fixture(scope="session")
 def polls():
     return jh.fit(case_model("effects_polls"))
+
+
+@pytest.fixture
+def traces():
+    """The names of the functions that JAX traces for compilation while the test runs."""
+    names = []
+
+    def listen(event, duration, fun_name="", **_):
+        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda x: x)(0)
+    assert names.pop()
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

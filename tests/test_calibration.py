@@ -30,9 +30,7 @@ class Picky(jh.NormalNormal):
     [
         lambda: jh.NormalNormal(np.zeros(6), SE, **PRIORS),
         lambda: examples.bcg_by_latitude()[0].model,
-        lambda: jh.BetaBinomial(
-            [0] * 4, [3, 10, 30, 100], mean_prior="beta:1,8", concentration_prior="log-normal:0,2"
-        ),
+        lambda: jh.BetaBinomial([0] * 4, [3, 10, 30, 100], mean_prior="beta:1,8", concentration_prior="log-normal:0,2"),
     ],
     ids=["effects", "covariates", "rates that round to 0"],
 )
@@ -50,6 +48,7 @@ def test_a_dropped_jacobian_is_caught():
 def test_plug_in_intervals_are_caught_as_too_narrow():
     result = calibrate(jh.NormalNormal(np.zeros(6), SE, **PRIORS), 30, method="empirical-bayes")
     assert not result.passed and result.summary().loc["mu", "coverage95"] == 0
+    assert 0 < result.ranks.min(axis=None) < result.ranks.max(axis=None) < 1  # as the band's ends need
 
 
 def test_simulations_that_fail_are_kept():

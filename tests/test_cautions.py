@@ -23,9 +23,7 @@ def test_ordinary_data_are_left_alone(rats, schools, polls):
         assert prior_warnings(posterior) == []
 
 
-@pytest.mark.parametrize(
-    ("name", "priors"), [("effects_j3", {}), ("effects_j2", {"tau_prior": "half-cauchy:5"})]
-)
+@pytest.mark.parametrize(("name", "priors"), [("effects_j3", {}), ("effects_j2", {"tau_prior": "half-cauchy:5"})])
 def test_few_studies(name, priors):
     model = case_model(name, **priors)
     (warning,) = prior_warnings(jh.fit(model))

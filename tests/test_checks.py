@@ -88,6 +88,11 @@ def test_built_in_statistics_match_scipy_and_skip_empty_groups():
     assert result.summary().observed["deviance"] == pytest.approx(result.values("deviance")[0].mean())
 
 
+def test_a_discrepancy_sets_each_data_set_against_its_own_effects(rats):
+    for kind in "same", "new":
+        assert 0.35 < check(rats, 4000, replicate=kind, statistics="chi_square").summary()["p_value"].item() < 0.6
+
+
 def test_discrepancies_of_normal_replicates_are_chi_square(schools):
     result = check(schools, 4000, statistics=["chi_square", "cochran_q"])
     assert stats.kstest(result.values("chi_square")[1], stats.chi2(8).cdf).pvalue > 1e-3
@@ -227,7 +232,7 @@ def test_bad_input_is_named(schools, options, message):
 def test_bad_questions_are_named(schools):
     result = check(schools, 1)
     for ask, message in [
-        (lambda: check(schools.model), "takes a posterior"),
+        (lambda: check(schools.model), "must be a result of fit"),
         (lambda: result.values("zeros"), "no statistic 'zeros'"),
         (lambda: result.groups(95), "level"),
         (lambda: result.examples(10**9), "past the limit"),

@@ -25,26 +25,16 @@ def test_no_heterogeneity_and_a_value_far_outside_the_posterior():
 def test_a_slope_of_zero_is_the_model_without_it():
     posterior, reference = examples.bcg_by_latitude()
     expected = examples.bcg()[1].log_evidence - reference.log_evidence
-    assert_allclose(
-        bayes_factors(posterior).loc["beta[latitude] = 0", "log_bayes_factor"], expected, atol=1e-5
-    )
+    assert_allclose(bayes_factors(posterior).loc["beta[latitude] = 0", "log_bayes_factor"], expected, atol=1e-5)
 
 
 def test_rates(rats):
     model = rats.model.with_priors(mean_prior="beta:2,8", concentration_prior="log-normal:3,1")
     table, y, n = bayes_factors(jh.fit(model), location=0.2), model.y, model.n
-    at_value = plain.rates(
-        y, n, special.logit([0.2]), np.linspace(-2, 12, 281), None, stats.lognorm(1, 0, np.e**3)
-    )
-    pooled = (
-        np.log(special.comb(n, y)).sum()
-        + special.betaln(2 + y.sum(), 8 + (n - y).sum())
-        - special.betaln(2, 8)
-    )
+    at_value = plain.rates(y, n, special.logit([0.2]), np.linspace(-2, 12, 281), None, stats.lognorm(1, 0, np.e**3))
+    pooled = np.log(special.comb(n, y)).sum() + special.betaln(2 + y.sum(), 8 + (n - y).sum()) - special.betaln(2, 8)
     assert table.index.tolist() == ["mean = 0.2", "no heterogeneity"]
-    assert_allclose(
-        table["log_evidence"], [special.logsumexp(at_value.log_mass) + np.log(0.05), pooled], atol=1e-5
-    )
+    assert_allclose(table["log_evidence"], [special.logsumexp(at_value.log_mass) + np.log(0.05), pooled], atol=1e-5)
     with pytest.raises(jh.InputError, match="location"):
         bayes_factors(jh.fit(model), location=0)
 

@@ -26,9 +26,7 @@ def test_rates_that_repeat_keep_their_order(rats):
     reference, n, table = plain.rats(rats.model), rats.model.n, shrinkage(rats)
     own = n / (n + (reference.a + reference.b)[..., None])
     assert_allclose(table["shrinkage"], 1 - np.tensordot(reference.weight, own), atol=1e-5)
-    assert_allclose(
-        table["weight"], np.tensordot(reference.weight, own / own.sum(-1, keepdims=True)), atol=1e-6
-    )
+    assert_allclose(table["weight"], np.tensordot(reference.weight, own / own.sum(-1, keepdims=True)), atol=1e-6)
     assert table.index.tolist() == rats.model.group_labels()
     assert_allclose(table["mean"], rats.summary()["mean"].iloc[-len(n) :])
 

@@ -35,9 +35,7 @@ def test_event_rates_depend_on_both_hyperparameters():
     posterior, reference = examples.pumps()
     row, typical = heterogeneity(posterior).loc["I2"], typical_size(posterior.model)
     shares = typical / (typical + reference.rate)
-    assert_allclose(
-        [reference.weight[shares <= q].sum() for q in row[QUANTILES]], [0.025, 0.5, 0.975], atol=0.01
-    )
+    assert_allclose([reference.weight[shares <= q].sum() for q in row[QUANTILES]], [0.025, 0.5, 0.975], atol=0.01)
     assert row["mc_error"] > 0
 
 

@@ -52,9 +52,7 @@ def test_tails_without_a_mean():
     assert_allclose(short.loc["mu"], central.loc["mu"], rtol=0.02)
 
 
-@pytest.mark.parametrize(
-    ("prior", "end", "value"), [("uniform:10,40", "lower", 10), ("uniform:0,2", "lower", 0)]
-)
+@pytest.mark.parametrize(("prior", "end", "value"), [("uniform:10,40", "lower", 10), ("uniform:0,2", "lower", 0)])
 def test_an_interval_reaches_a_bound_of_the_prior(schools, prior, end, value):
     posterior = jh.fit(schools.model.with_priors(tau_prior=prior))
     assert intervals(posterior, kind="shortest").loc["tau", end] == value

@@ -189,7 +189,7 @@ def test_a_batch_gives_what_each_data_set_gives_alone():
 def test_bad_input_is_named(schools, polls):
     rescaled = jh.fit(jh.NormalNormal(schools.model.y, 2 * schools.model.se))
     for ask, message in [
-        (lambda: loo(schools.model), "takes a posterior"),
+        (lambda: loo(schools.model), "must be a result of fit"),
         (lambda: compare([schools]), "mapping"),
         (lambda: compare({"a": schools.model}), "'a'"),
         (lambda: compare({"a": schools, "b": polls}), "'b' and 'a' are of different data"),

@@ -55,9 +55,7 @@ def test_missing_moments():
     assert table[["mean", "sd"]].isna().all(axis=None) and table[QUANTILES].notna().all(axis=None)
 
 
-@pytest.mark.parametrize(
-    "options", [{"size": 0}, {"size": 2.5}, {"size": "many"}, {"threshold": np.nan}, {"draws": 0}]
-)
+@pytest.mark.parametrize("options", [{"size": 0}, {"size": 2.5}, {"size": "many"}, {"threshold": np.nan}, {"draws": 0}])
 def test_bad_input(rats, options):
     with pytest.raises(jh.InputError, match=next(iter(options))):
         new_outcome(rats, **{"size": 10} | options)

@@ -120,9 +120,7 @@ class _Gammas(NamedTuple):
         from scipy.special import gammaln
 
         scaled = np.minimum(x + np.log(self.rate), 300)
-        return _Local(
-            self.shape * scaled - np.exp(scaled) - gammaln(self.shape), self.shape - np.exp(scaled), x
-        )
+        return _Local(self.shape * scaled - np.exp(scaled) - gammaln(self.shape), self.shape - np.exp(scaled), x)
 
 
 _FAMILIES: dict[Any, Any] = {Normal: _Normals, Beta: _Betas, Gamma: _Gammas}
@@ -159,9 +157,7 @@ class MixturePrior:
 
 
 @precise
-def mixture_prior(
-    posterior: Posterior, components: int | None = None, *, sigma: float | None = None
-) -> MixturePrior:
+def mixture_prior(posterior: Posterior, components: int | None = None, *, sigma: float | None = None) -> MixturePrior:
     """The mixture nearest in Hellinger distance to a new group's θ: a meta-analytic predictive prior.
 
     By default it has the fewest components, up to 4, whose distribution function is within 0.005 of the exact
@@ -172,9 +168,7 @@ def mixture_prior(
 
     model = require_posterior(posterior)
     if components is not None and components not in range(1, _MOST_COMPONENTS + 1):
-        raise InputError(
-            f"components must be a whole number from 1 to {_MOST_COMPONENTS}, not {components!r}."
-        )
+        raise InputError(f"components must be a whole number from 1 to {_MOST_COMPONENTS}, not {components!r}.")
     if sigma is not None and (model.effect is not Normal or finite_number("sigma", sigma) <= 0):
         raise InputError("sigma is the sd of one observation: it must be positive, and needs normal effects.")
 
@@ -182,13 +176,9 @@ def mixture_prior(
     theta = posterior._describe([(model.new_group(), NEW_GROUP)], levels)[0, 2:]
     x = model.effect.unconstrain(theta)
     # Beyond these, θ has lost its digits to 0 or 1.
-    usable = (
-        np.isfinite(x) if model.effect is Normal else (x > -590) & (x < (28 if model.effect is Beta else 590))
-    )
+    usable = np.isfinite(x) if model.effect is Normal else (x > -590) & (x < (28 if model.effect is Beta else 590))
     if len(np.unique(x[usable])) < 8:
-        raise InputError(
-            "No mixture prior describes this posterior: a new group's θ is all but a fixed value."
-        )
+        raise InputError("No mixture prior describes this posterior: a new group's θ is all but a fixed value.")
     theta, x, levels = theta[usable], x[usable], levels[usable]
     first, centre, third = np.interp([0.25, 0.5, 0.75], levels, x)
     frame = centre, (third - first) / 1.35
@@ -242,9 +232,7 @@ def _elir(weights: np.ndarray, parts: Any, centre: float, scale: float) -> float
     t, step = np.linspace(-12, 12, 9601, retstep=True)
     log_density, score, log_information = parts.at((centre + scale * np.sinh(t))[:, None])
     joint = log_density + np.log(weights)
-    log_measure = (
-        np.log(scale * np.cosh(t) * step) - np.logaddexp.reduce(joint, axis=1) - np.ravel(log_information)
-    )
+    log_measure = np.log(scale * np.cosh(t) * step) - np.logaddexp.reduce(joint, axis=1) - np.ravel(log_information)
     cost = sum(
         np.exp(joint[:, i] + joint[:, j] + log_measure) @ (score[:, i] - score[:, j]) ** 2
         for i, j in itertools.combinations(range(len(weights)), 2)

@@ -39,9 +39,7 @@ def _prior(model: Model, place: int) -> tuple[str, Spec]:
 
 def _sentence(model: Model, finding: str, *places: int) -> str:
     offered = {place: suited_priors(model)[place] for place in places}
-    changes = {
-        _prior(model, at)[0]: prior for at, prior in offered.items() if str(_prior(model, at)[1]) != prior
-    }
+    changes = {_prior(model, at)[0]: prior for at, prior in offered.items() if str(_prior(model, at)[1]) != prior}
     advice = "Report the prior with the result, and compare others with sensitivity()."
     if changes:
         keywords = " and ".join(f"{name} = {prior!r}" for name, prior in changes.items())
@@ -78,9 +76,7 @@ def _few_groups(model: Model) -> str | None:
         return None
     described = f"{count} group{'' if count == 1 else 's'}"
     if count < groups:
-        described += (
-            f" of {groups} showing {'both events and failures' if model.effect is Beta else 'events'}"
-        )
+        described += f" of {groups} showing {'both events and failures' if model.effect is Beta else 'events'}"
     if coefficients > 1:
         described += f" and {coefficients} coefficients"
     return (

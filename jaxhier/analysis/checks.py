@@ -12,8 +12,9 @@ from jax import Array
 from jaxhier import limits
 from jaxhier.analysis.discrepancies import Outcomes
 from jaxhier.analysis.p_values import Tally
-from jaxhier.analysis.replication import FairSample, Replicates, outcomes, padded
-from jaxhier.analysis.results import BatchResults, frame, records, require_posterior
+from jaxhier.analysis.replication import FairSample, Replicates, outcomes
+from jaxhier.analysis.results import BatchResults, frame, records
+from jaxhier.analysis.evaluation import padded, require_posterior
 from jaxhier.analysis.statistics import Request, Statistic, choose, require_kind
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
@@ -182,7 +183,7 @@ def check(
     limits.require_seed(seed)
     require_kind(replicate)
     if not isinstance(posterior, Batch):
-        require_posterior("check", posterior)
+        require_posterior(posterior)
         return Check(posterior, replicates, replicate, choose(statistics, posterior.model.counts), seed)
 
     choose(statistics)  # a bad request is one error, not one for each data set
@@ -209,4 +210,5 @@ def _compared(
     size: int | None,
 ) -> Array:
     """The statistics of the observed data and of one replicate, with shape (2, statistics)."""
-    return jnp.stack([Outcomes(model, used, common, z, x).evaluate(statistics, size) for z in (model.y, y)])
+    pairs = zip((model.y, y), (None, None) if x is None else x, strict=True)
+    return jnp.stack([Outcomes(model, used, common, *pair).evaluate(statistics, size) for pair in pairs])

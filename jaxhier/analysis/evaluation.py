@@ -12,7 +12,7 @@ from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
-from jaxhier.numerics.loops import bucket, fitting
+from jaxhier.numerics.loops import fitting
 
 
 def stream(
@@ -31,9 +31,12 @@ def evaluate(function: Callable[..., Any], items: Any, *shared: Any, groups: int
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def padded(model: Model) -> Model:
-    """The model with its last group repeated, up to a length that other data sets share."""
-    return model.take(np.minimum(np.arange(bucket(len(model))), len(model) - 1), labelled=False)
+def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> Model:
+    """Some groups, then copies of the last up to `size`, by default one of a few at most a quarter larger."""
+    start, stop, _ = rows.indices(len(model))
+    step = max(16, (1 << (stop - start - 1).bit_length()) // 8)
+    size = size or -(-(stop - start) // step) * step
+    return model.take(np.minimum(np.arange(start, start + size), stop - 1), labelled=False)
 
 
 def new_group_of(model: Model, size: float) -> Model:
@@ -58,10 +61,10 @@ def on_grid(posterior: Posterior, purpose: str) -> GridPosterior:
     return posterior if type(posterior) is GridPosterior else GridPosterior.of(posterior.model)
 
 
-def require_posterior(posterior: Any) -> Model:
+def require_posterior(posterior: Any, name: str = "posterior") -> Model:
     """The model of what must be a posterior."""
     if not isinstance(posterior, Posterior):
-        raise InputError(f"posterior must be a result of fit(model), not a {type(posterior).__name__}.")
+        raise InputError(f"{name} must be a result of fit(model), not a {type(posterior).__name__}.")
     return posterior.model
 
 

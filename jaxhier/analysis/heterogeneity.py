@@ -57,9 +57,7 @@ def heterogeneity(posterior: Posterior, quantiles: Sequence[float] = LEVELS, see
 
     if isinstance(posterior, GridPosterior) and np.allclose(at(points.spread), shares, 0, 1e-9):
         grid, error = posterior.grid, 0.0
-        values = at(
-            grid.spread_at(grid.spread_curves().inverse(1 - levels if model.pools_upward else levels))[0]
-        )
+        values = at(grid.spread_at(grid.spread_curves().inverse(1 - levels if model.pools_upward else levels))[0])
     else:
         values = np.quantile(evaluate(_share, posterior.draw_points(_DRAWS, seed), group), levels)
         error = 0.5 / effective_draws(posterior, _DRAWS) ** 0.5

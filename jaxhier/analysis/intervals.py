@@ -69,11 +69,7 @@ def _support(model: Model) -> np.ndarray:
     """The ends of each reported quantity's range."""
     line, bounds = np.array([-np.inf, np.inf]), np.array(model.spread_prior.bounds)
     hyper = [
-        transform(line)
-        if axis == "location"
-        else bounds
-        if transform is np.exp
-        else transform(np.log(bounds))
+        transform(line) if axis == "location" else bounds if transform is np.exp else transform(np.log(bounds))
         for axis, transform, _ in model.hyper.values()
     ]
     return np.vstack([*hyper, np.tile(model.effect.constrain(line), (len(model) + 1, 1))])

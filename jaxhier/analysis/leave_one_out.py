@@ -8,7 +8,8 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from jaxhier.analysis.results import BatchResults, frame, records, require_posterior, strict
+from jaxhier.analysis.results import BatchResults, frame, records, strict
+from jaxhier.analysis.evaluation import require_posterior
 from jaxhier.analysis.reweighting import Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.inference.batch import Batch
@@ -95,7 +96,7 @@ def loo(posterior: Posterior | Batch) -> Loo | BatchResults[Loo]:
     """
     if isinstance(posterior, Batch):
         return BatchResults(posterior, _score_all(posterior))
-    require_posterior("loo", posterior)
+    require_posterior(posterior)
     (outcome,) = _score_all({0: posterior}).values()
     if isinstance(outcome, InputError):
         raise outcome
@@ -112,7 +113,7 @@ def compare(posteriors: Mapping[str, Posterior | Loo], pooled: bool = True) -> p
         raise InputError("compare takes a mapping of names to posteriors, with at least one in it.")
     for name, entry in posteriors.items():
         if not isinstance(entry, Loo):
-            require_posterior(f"compare, for {name!r},", entry)
+            require_posterior(entry, f"compare: {name!r}")
     models = {name: entry.model for name, entry in posteriors.items()}
     _require_same_data(models)
     if pooled and POOLED not in posteriors:

@@ -49,6 +49,7 @@ class Tally:
             "observed": (self._first + self._drift / self._replicates)[:, 0],
             "p_value": p_value,
             "p_tied": p_tied,
-            "mc_error": np.sqrt(variance / total + between / ess),
+            # When every replicate falls on one side, a chance of about one in their number may have been missed.
+            "mc_error": np.where(variance > 0, np.sqrt(variance / total + between / ess), 1 / total),
             "p_greater": p_greater,
         }

@@ -62,9 +62,7 @@ class Ranks:
             "p_lowest": lowest,
         }
         if best is not None:
-            columns["p_best"], columns["p_worst"] = (
-                (highest, lowest) if best == "highest" else (lowest, highest)
-            )
+            columns["p_best"], columns["p_worst"] = (highest, lowest) if best == "highest" else (lowest, highest)
         errors = {
             "mean_rank_error": sd / self.effective_draws**0.5,
             "p_highest_error": _chance_error(highest, self.effective_draws),
@@ -164,9 +162,7 @@ def _draw_count(draws: int | None, width: int, seed: int, advice: str = "") -> i
     return draws
 
 
-def _joint_draws(
-    posterior: Posterior, model: Model, draws: int, seed: int
-) -> Iterator[tuple[slice, np.ndarray]]:
+def _joint_draws(posterior: Posterior, model: Model, draws: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Runs of draws of all of `model`'s groups on the real line, with shape (draws, groups)."""
     items, groups = (np.arange(draws), posterior.draw_points(draws, seed)), padded(model)
     for run, x in stream(_draw, items, groups, np.int64(seed), groups=len(groups), title="Draws"):

@@ -57,32 +57,32 @@ class Route(NamedTuple):
 
 
 def _draw(key: Array, model: Model, points: Point, same: Array, route: Route) -> tuple[Array, Array | None]:
-    """Outcomes with shape (replicates, groups), and their effects on the real line if those were drawn."""
+    """Outcomes with shape (replicates, groups) and, if the route asks, effects on the real line.
+
+    Those have shape (replicates, 2, groups): the observed groups', then the replicated groups'.
+    """
     noise = random.normal(random.derive(key, 0), jnp.shape(points.location))
 
-    def effect(point: Point, noise: Array) -> Any:
+    def effect(point: Point, noise: Array, same: Array) -> Any:
         # The groups of one replicate share one location, so what `root` leaves open is drawn here.
         point = Point(point.location + jnp.dot(point.root, noise), point.spread)
         pick = lambda own, new: jnp.broadcast_to(jnp.where(same, own, new), len(model))  # noqa: E731
         return jax.tree.map(pick, model.conditional(point), model.population(point))
 
-    effects = jax.vmap(effect)(points, noise)
-    predictive = None if route.with_effects else jax.vmap(model.predictive)(effects)
+    if route.with_effects:
+        both = jax.vmap(jax.vmap(effect, (None, None, 0)), (0, 0, None))(points, noise, jnp.array([True, False]))
+        own, new = jnp.unstack(both.sample(random.derive(key, 1)), axis=1)
+        x = jnp.where(same, own, new)
+        return jax.vmap(model.sampling)(x).sample(random.derive(key, 2)), jnp.stack([own, x], axis=1)
+    effects = jax.vmap(effect, (0, 0, None))(points, noise, same)
+    predictive = jax.vmap(model.predictive)(effects)
     if isinstance(predictive, BetaBinomialCounts):
         if route.repeats > 1:
             return predictive.sample_each(random.derive(key, 1), route.repeats).reshape(-1, len(model)), None
     elif predictive is not None:
         return predictive.sample(random.derive(key, 1)), None
     x = effects.sample(random.derive(key, 1))
-    return jax.vmap(model.sampling)(x).sample(random.derive(key, 2)), x
-
-
-def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> Model:
-    """Some groups, then copies of the last up to `size`, by default one of a few at most a quarter larger."""
-    start, stop, _ = rows.indices(len(model))
-    step = max(16, (1 << (stop - start - 1).bit_length()) // 8)
-    size = size or -(-(stop - start) // step) * step
-    return model.take(np.minimum(np.arange(start, start + size), stop - 1), labelled=False)
+    return jax.vmap(model.sampling)(x).sample(random.derive(key, 2)), None
 
 
 class Replicates:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
-from jaxhier.inference.posterior import Posterior
 
 
 class Result(Protocol):
@@ -20,11 +19,6 @@ class Result(Protocol):
 
 
 R = TypeVar("R", bound=Result)
-
-
-def require_posterior(name: str, posterior: Any) -> None:
-    if not isinstance(posterior, Posterior):
-        raise InputError(f"{name} takes a posterior, as `fit` returns, not a {type(posterior).__name__}.")
 
 
 def frame(columns: Mapping[str, Any]) -> pd.DataFrame:

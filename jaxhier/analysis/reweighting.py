@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.analysis.replication import padded
+from jaxhier.analysis.evaluation import padded
 from jaxhier.inference.devices import map_items, select
 from jaxhier.inference.grid import Grid
 from jaxhier.inference.placement import BLOCK

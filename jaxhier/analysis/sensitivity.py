@@ -56,9 +56,7 @@ def sensitivity(source: Model | Posterior, priors: Any = None, **options: Any) -
     model = source.model if isinstance(source, Posterior) else source
     if not isinstance(model, Model) or len(model.prior_names) < 2:
         raise InputError("sensitivity takes a model with named priors, or its posterior.")
-    return Sensitivity(
-        fit_many(_default_models(model) if priors is None else _models(model, priors), **options)
-    )
+    return Sensitivity(fit_many(_default_models(model) if priors is None else _models(model, priors), **options))
 
 
 def _default_models(model: Model) -> dict[str, Model]:
@@ -128,9 +126,7 @@ def _alternatives(model: Model) -> list[dict[str, str]]:
         spreads += scaled("half-cauchy:{}", 0.25, 1, 4) + scaled("exponential:{}", 1, 10, power=-1)
         locations = ["beta:0.5,0.5", "logit-normal:0,1.5", "logit-normal:0,5"]
     else:
-        spreads = scaled("half-normal:{}", 0.125, 0.25, 0.5, 1, 2, 4) + scaled(
-            "half-cauchy:{}", 0.25, 0.5, 1, 2
-        )
+        spreads = scaled("half-normal:{}", 0.125, 0.25, 0.5, 1, 2, 4) + scaled("half-cauchy:{}", 0.25, 0.5, 1, 2)
         spreads += scaled("half-t:4,{}", 0.5, 1) + scaled("exponential:{}", 0.5, 1, power=-1)
         spreads += [*scaled("uniform:0,{}", 4), f"log-normal:{math.log(scale / 2):.1f},1"]
         if model.effect is Normal:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -17,8 +18,7 @@ from jaxhier.inference.batch import Batch
 from jaxhier.inference.compilation import compile_hastily
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.reading import Reader
-from jaxhier.report.tables import describe, format_table
-from jaxhier.report.tables import _paragraphs as paragraphs
+from jaxhier.report.tables import describe, format_table, paragraphs
 
 _FEW_GROUPS = 1000  # below which compiling takes longer than running, however it is compiled
 _GROUPS_AT_ONCE = 50_000
@@ -29,8 +29,9 @@ class Job:
 
     def __init__(self, config: Config, machine: Machine, as_json: bool) -> None:
         self.config, self.machine, self.as_json = config, machine, as_json
+        self.started = time.monotonic()
         self.reader = Reader(config.model, config.data.source, **config.data.options, **config.prior_arguments)
-        self.model = self.reader.read()
+        self.model: Any = self.reader.read()
 
     @cached_property
     def posterior(self) -> Any:

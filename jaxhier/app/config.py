@@ -93,6 +93,7 @@ class Config(Section, frozen=True):
         """Every setting, defaults included, as a config that runs from `folder`."""
         raw = msgspec.to_builtins(self)
         raw["fit"]["method"] = self.method
+        raw["hmc"] = self.hmc and dataclasses.asdict(self.hmc)
         raw["questions"] = {name: value for name, value in raw["questions"].items() if name not in _SET_ELSEWHERE}
         if self.data.file is not None:
             raw["data"]["file"] = Path(os.path.relpath(self.data.source.resolve(), folder.resolve())).as_posix()

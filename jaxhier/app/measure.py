@@ -53,7 +53,7 @@ def prepare(load: Workload, seed: int) -> tuple[Callable[[int], Any], Callable[[
     window = truth[0][:, None] + truth[1][:, None] * np.array([-7, 7])
     if load.work == "window":
         return lambda _: jh.fit(model, window=window, resolution=load.resolution), distance
-    first, second = np.linspace(*window.T, load.resolution).T
+    first, second = np.linspace(window[:, 0], window[:, 1], load.resolution).T
     middle = load.resolution // 2
     return (
         lambda _: jh.evaluate_grid(model, first, second).block_until_ready(),

@@ -3,6 +3,7 @@
 import dataclasses
 import platform
 import sys
+import time
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +17,9 @@ from jaxhier.analysis.leave_one_out import loo
 from jaxhier.app import folder
 from jaxhier.app.commands import Job, calibration_document, describe_batch, encode, run_calibration
 from jaxhier.data.datasets import CREDITS
+from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit
+from jaxhier.progress import QUIET_SECONDS
 from jaxhier.report import storage
 from jaxhier.report.files import write_batch_files, write_calibration, write_files
 from jaxhier.report.findings import gather
@@ -38,7 +41,7 @@ def run(job: Job, out: Path, overwrite: bool) -> None:
     if config.data.by is None:
         resolved["priors"] = {name.removesuffix("_prior"): str(spec) for name, spec in job.model.priors.items()}
     libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpyro", "optax", "numpy")}
-    record = {
+    record: dict[str, Any] = {
         "format": FORMAT,
         "seed": config.seed,
         "versions": {"jaxhier": __version__, "python": platform.python_version(), **libraries},
@@ -58,7 +61,7 @@ def run(job: Job, out: Path, overwrite: bool) -> None:
 
 
 def _announce(job: Job, step: str) -> None:
-    if job.machine.leader and sys.stderr.isatty():
+    if job.machine.leader and (sys.stderr.isatty() or time.monotonic() - job.started > QUIET_SECONDS):
         print(f"{step} ...", file=sys.stderr)
 
 
@@ -69,9 +72,13 @@ def _single(job: Job, record: dict[str, Any]) -> _Outcome:
         chains = fit(job.model, "hmc", seed=config.seed, **dataclasses.asdict(config.hmc))
     _announce(job, "Answering the questions")
     credit = [f"Data: {CREDITS[config.data.dataset]}"] if config.data.dataset else []
-    findings = gather(posterior, config.questions, chains=chains, notes=[*job.model.notes, *credit], provenance=record)
+    findings = gather(posterior, config.questions, chains=chains, notes=credit, provenance=record)
     calibration = None if config.calibration is None else run_calibration(job)
-    added = {} if calibration is None else {"calibration": calibration_document(calibration)}
+    if calibration is not None:
+        findings.extras["calibration"] = calibration_document(calibration)
+    if type(posterior) is GridPosterior and posterior.mode.converged:
+        findings.extras["mode"] = mode = posterior.mode.named(job.model)
+        findings.notes += (f"The mode is at {', '.join(f'{name} = {value:.5g}' for name, value in mode.items())}.",)
 
     def write(staging: Path) -> None:
         write_files(findings, staging)
@@ -82,7 +89,7 @@ def _single(job: Job, record: dict[str, Any]) -> _Outcome:
             write_calibration(calibration, staging)
 
     ending = "" if calibration is None else f"\n\n{calibration!r}"
-    return _Outcome(lambda: findings.to_dict() | added, lambda: describe_findings(findings) + ending, write)
+    return _Outcome(findings.to_dict, lambda: describe_findings(findings) + ending, write)
 
 
 def _batch(job: Job, record: dict[str, Any]) -> _Outcome:

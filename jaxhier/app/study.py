@@ -50,7 +50,7 @@ class Sweep(Workload, frozen=True, kw_only=True):
     platforms: tuple[Literal["cpu", "gpu"], ...] = ()  # by default, the study's device
 
     def at(self, value: int) -> Workload:
-        return Workload(**{name: getattr(self, name) for name in Workload.__struct_fields__} | {self.vary: value})
+        return Workload(*(value if name == self.vary else getattr(self, name) for name in Workload.__struct_fields__))  # type: ignore[arg-type]
 
 
 class Study(Section, frozen=True):

@@ -124,7 +124,7 @@ def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputErr
     """An empty batch of these models. A sequence is keyed by position."""
     if isinstance(models, Sequence | Mapping):
         limits.require("data sets", len(models))
-    keyed = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    keyed: dict[Any, Any] = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
     limits.require("data sets", len(keyed), least=1)
     for key, model in keyed.items():
         if not isinstance(model, Model | InputError):

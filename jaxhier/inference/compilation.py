@@ -91,6 +91,7 @@ def _build() -> tuple:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     libraries = [metadata.version(name) for name in ("jax", "jaxlib", "numpyro", "optax", "numpy")]
     settings = sorted((name, value) for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_")))
+    settings = [setting for setting in settings if not setting[0].startswith("JAX_LOG")]
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return code, libraries, settings, platform.node(), _processor(), current_device().device_kind
 
@@ -102,18 +103,18 @@ def _processor() -> str:
 
 def _load(path: Path) -> Callable[..., Any] | None:
     try:
-        stored = pickle.loads(path.read_bytes())
-        return serialize_executable.deserialize_and_load(*stored, execution_devices=[current_device()])
+        payload, inputs, outputs, uses_lapack = pickle.loads(path.read_bytes())
+        if uses_lapack:  # its routines are bound only when one is lowered; until then a call would crash
+            jax.jit(jax.numpy.linalg.qr).lower(np.eye(2))
+        return serialize_executable.deserialize_and_load(payload, inputs, outputs, execution_devices=[current_device()])
     except Exception:  # absent or damaged; either way it is compiled afresh
         return None
 
 
 def _store(path: Path, lowered: Any) -> Callable[..., Any]:
     compiled = lowered.compile()
-    # LAPACK's routines are registered only by lowering, so a process that merely loaded them would crash.
-    if "lapack" not in lowered.as_text():
-        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(pickle.dumps(serialize_executable.serialize(compiled)))
-            draft.replace(path)
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.write_bytes(pickle.dumps((*serialize_executable.serialize(compiled), "lapack" in lowered.as_text())))
+        draft.replace(path)
     return compiled

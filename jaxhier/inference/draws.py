@@ -1,6 +1,7 @@
 """Random draws: of hyperparameters from a grid, and of groups given hyperparameters."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,12 +51,13 @@ def _between_rows(grid: Grid, position: np.ndarray, level: np.ndarray) -> np.nda
     index = (position - grid.positions[0]) * grid.shape[0]
     first = np.clip(np.floor(index).astype(int) - 1, 0, grid.shape[0] - 4)
     curves, location = grid.location_curves(0), np.zeros(len(level))
+    frame: Any = grid.rows.frame
     for row in range(4):
         weight = np.prod(
             [(index - first - other) / (row - other) for other in range(4) if other != row], axis=0
         )
         location += (
-            weight * select(grid.rows.frame, (0, first + row)).at(curves.inverse(level, first + row))[0]
+            weight * select(frame, (0, first + row)).at(curves.inverse(level, first + row))[0]
         )
     return location
 

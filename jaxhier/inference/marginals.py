@@ -1,6 +1,7 @@
 """Moments, CDFs and quantiles of any cases, on as few of a grid's rows and nodes as their accuracy allows."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from jaxhier.numerics.distributions import Normal
 TOLERANCE = 1e-4  # for quantiles, in posterior sd
 _HALF_RULE_TOLERANCE = 5e-3  # for the rule on every second row, whose error is about the root of the full rule's
 _NODE_COUNTS = (8, 14, 513, 4097)
+_LEVELS_AT_ONCE = 3  # fixed, so that other quantiles compile nothing
 _NEGLIGIBLE = 1e-5  # of the smallest tail asked for
 _CDF_SCALE = 0.1  # a density in a tail, which turns an error in probability into one in sd
 
@@ -168,16 +170,21 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
         new = np.flatnonzero(cases.kind == NEW_GROUP)
         out[1, new[source.problem.orders[np.searchsorted(cases.offsets, new, "right") - 1, -1] < 2]] = np.nan
 
-    def store(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
+    def store(places: np.ndarray, rows: np.ndarray, found: np.ndarray) -> np.ndarray:
         x, errors, scale = found[0], found[1:3], found[3]
         if (effect := cases.template.effect) is Normal:
-            out[2:, rows] = x
+            out[2 + places, rows] = x
             return errors / scale
         (mean, sd), is_effect = out[:2, rows], cases.kind[rows] < 0
-        out[2:, rows] = theta = np.where(is_effect, effect.constrain(np.where(x < 1 - FURTHEST, -np.inf, x)), x)
+        out[2 + places, rows] = theta = np.where(is_effect, effect.constrain(np.where(x < 1 - FURTHEST, -np.inf, x)), x)
         moved = (effect.constrain(x + errors) - effect.constrain(x - errors)) / 2
         return np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(theta - mean) / 2), errors / scale)
 
     scores = np.array([NormalDist().inv_cdf(level) for level in levels])
-    question = _Question(quantiles_kernel, (levels[:, None], scores[:, None]), min(levels.min(), 1 - levels.max()), store)
-    return out, _answer(question, source, cases)
+    errors = []
+    for start in range(0, len(levels), _LEVELS_AT_ONCE):
+        places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)[:, None]
+        least_tail = np.minimum(levels[places], 1 - levels[places]).min()
+        question = _Question(quantiles_kernel, (levels[places], scores[places]), least_tail, partial(store, places))
+        errors.append(_answer(question, source, cases))
+    return out, np.max(errors, axis=0)

@@ -22,6 +22,9 @@ class Mode(NamedTuple):
     vector: np.ndarray  # the location, then the spread's coordinate on the real line
     root: np.ndarray
 
+    def named(self, model: Model) -> dict[str, float]:
+        return {name: float(value) for name, value in model.named(self.point).items()}
+
 
 def unpack(vector: Any, density: Density, bounds: Any, xp: Any = jnp) -> tuple[Point, Any]:
     """The point for a vector of real coordinates on the last axis, and the log Jacobian."""
@@ -35,7 +38,7 @@ def find_mode(model: Model, grid: Grid | None = None) -> Mode:
     """Climb from the grid's highest node or, without a grid, from the best of a line of spreads."""
     problem = Problem.of(model) if grid is None else select(grid.problem, 0)
     if grid is None:
-        spreads = np.linspace(*problem.span, 24)
+        spreads = np.linspace(problem.span[0], problem.span[1], 24)
         starts = np.column_stack([np.tile(problem.density.start, (len(spreads), 1)), spreads])
         scale = np.full(starts.shape[1], len(model) ** -0.5)
     else:

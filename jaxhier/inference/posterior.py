@@ -74,15 +74,19 @@ class Posterior(ABC):
 
     @precise
     def table(self, quantiles: Sequence[float] = LEVELS) -> np.ndarray:
-        """`summary` as a read-only array."""
+        """`summary` as an array, which is not yours to change."""
         levels = check_levels(quantiles)
-        if (key := tuple(levels)) not in self._tables:
-            limits.require("values in memory", len(self.model) * (2 + len(levels)))
-            if len(self._tables) >= 4:
-                self._tables.clear()
-            self._tables[key] = self._table(levels)
-            self._tables[key].flags.writeable = False
-        return self._tables[key]
+        for known, table in self._tables.items():
+            if known == tuple(levels):
+                return table
+            if (same := np.abs(levels[:, None] - known) < 1e-15).any(axis=1).all():
+                return table[:, [0, 1, *(2 + same.argmax(axis=1))]]
+        limits.require("values in memory", len(self.model) * (2 + len(levels)))
+        if len(self._tables) >= 4:
+            self._tables.clear()
+        self._tables[tuple(levels)] = table = self._table(levels)
+        table.flags.writeable = False
+        return table
 
     def summary(self, quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
         """Mean, sd and quantiles of each hyperparameter, of `new_group`, and of each `theta[label]`.
@@ -113,14 +117,21 @@ class Posterior(ABC):
     @precise
     def exceedance(self, threshold: float) -> pd.Series:
         """P(θ > threshold) for `new_group` and for each `theta[label]`."""
+        above = self._above([(self.model.new_group(), NEW_GROUP), (self.model, GROUP)], threshold)
+        return pd.Series(above, quantity_names(self.model)[len(self.model.hyper) :], name=f"P(> {threshold:g})")
+
+    @precise
+    def mean_exceedance(self, threshold: float) -> float:
+        """P(the population's mean > threshold), at the average covariates if there are any."""
+        return float(self._above([(self.model.new_group(), 0)], threshold)[0])
+
+    def _above(self, request: Request, threshold: float) -> np.ndarray:
         if not math.isfinite(threshold):
             raise InputError(f"The threshold must be a finite number, not {threshold}.")
         x = self.model.effect.unconstrain(np.array([threshold], float))
-        request = [(self.model.new_group(), NEW_GROUP), (self.model, GROUP)]
-        above = 1 - self._cdf(request, x)[0] if np.isfinite(x[0]) else float(x[0] < 0)
-        return pd.Series(
-            above, quantity_names(self.model)[len(self.model.hyper) :], name=f"P(> {threshold:g})"
-        )
+        if np.isfinite(x[0]):
+            return 1 - self._cdf(request, x)[0]
+        return np.full(sum(len(model) for model, _ in request), float(x[0] < 0))
 
     @precise
     def sample(self, draws: int = 4000, seed: int = 0, groups: bool = True) -> dict[str, np.ndarray]:

@@ -100,12 +100,8 @@ class ChainPosterior(SampledPosterior):
 
     @cached_property
     def coordinates(self) -> dict[str, np.ndarray]:
-        """What the chains move in, on the user's scale, each with shape (chains, draws)."""
-        location, spread = self.model.coordinates
-        if self.model.design is None:
-            return {location: self.points.location, spread: self.points.spread}
-        coefficients = np.moveaxis(self.points.location @ self.model.design.to_user.T, -1, 0)
-        return dict(zip(self.model.design.names, coefficients, strict=True)) | {spread: self.points.spread}
+        """What the chains move in, each with shape (chains, draws)."""
+        return self.model.named(self.points)
 
     @cached_property
     def ess(self) -> float:  # type: ignore[override]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxhier.errors import InputError
 from jaxhier.inference import marginals
-from jaxhier.inference.cases import GROUP, Cases, leading_cases
+from jaxhier.inference.cases import GROUP, Cases, Request, leading_cases
 from jaxhier.inference.grid import Grid
 from jaxhier.models.contract import Hyper, Model
 
@@ -53,7 +53,7 @@ def hyper_values(
 def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: bool = True) -> list[Summary]:
     """The summary of each of the grid's data sets, whose models these are."""
     distinct = [(model if groups else model.take(slice(0))).distinct()[:2] for model in models]
-    requests = [
+    requests: list[Request] = [
         [leading_cases(model), (unique, GROUP)] for model, (unique, _) in zip(models, distinct, strict=True)
     ]
     cases, leading = Cases.of(requests), len(requests[0][0][1])

@@ -120,7 +120,7 @@ class BetaBinomial(Model):
         successes, trials = self.y.sum(), self.n.sum()
         return math.log((successes + 0.5) / (trials - successes + 0.5)), -5.0, math.log(trials + 1) + 3
 
-    def likelihood(self) -> Callable[[Point], Array]:
+    def likelihood(self) -> Any:
         if not self._tallies_keep_precision():
             return super().likelihood()
         size = next(size for size in (32, 64, 128) if self.n.max() <= tally.largest_count(size))

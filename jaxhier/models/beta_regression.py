@@ -66,5 +66,5 @@ class BetaRegression(Regression, BetaBinomial):
         start, low, high = super().landmarks()
         return np.eye(self.x.shape[1])[0] * start, low, high
 
-    def likelihood(self) -> Callable[[Point], Array]:
+    def likelihood(self) -> Any:
         return Model.likelihood(self)  # each group has its own α and β, so counts cannot be pooled

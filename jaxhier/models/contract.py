@@ -135,8 +135,8 @@ class Model(ABC):
 
     # ---- Faster routes that a model may supply; each has a plain statement here or in the tests ----
 
-    def likelihood(self) -> Callable[[Point], Array]:
-        """Σ_j log_marginal as a pytree, whose shapes change rarely as the data do."""
+    def likelihood(self) -> Any:
+        """Σ_j log_marginal as a callable pytree, whose shapes change rarely as the data do."""
         distinct, _, times = self.distinct()
         padding = np.minimum(np.arange(bucket(len(times))), len(times) - 1)
         weights = np.zeros(len(padding))
@@ -182,6 +182,14 @@ class Model(ABC):
     def prior_names(self) -> list[str]:
         """The constructor's arguments for priors: the location's, the spread's, then any others."""
         return list(self.priors or {})
+
+    def named(self, points: Point) -> dict[str, Any]:
+        """The coordinates of NumPy points by name, with any coefficients on the user's scale."""
+        location, spread = self.coordinates
+        if self.design is None:
+            return {location: points.location, spread: points.spread}
+        coefficients = np.moveaxis(points.location @ self.design.to_user.T, -1, 0)
+        return dict(zip(self.design.names, coefficients, strict=True)) | {spread: points.spread}
 
     def group_labels(self, rows: slice = slice(None)) -> list[str]:
         return list(map(str, range(1, len(self) + 1)[rows])) if self.labels is None else self.labels[rows].tolist()
@@ -254,7 +262,7 @@ class Weighted(NamedTuple):
         return jnp.sum(self.times * self.groups.log_marginal(point))
 
 
-def outer(function: Callable[[Point], Array], locations: Array, spreads: Array, cost: int) -> Array:
+def outer(function: Any, locations: Array, spreads: Array, cost: int) -> Array:
     """`function` on the outer product of two axes, in bounded memory."""
 
     def row(location: Array) -> Array:

@@ -56,7 +56,7 @@ class NormalNormal(Collapsible):
             raise InputError(f"margin_multiple must be positive, not {margin_multiple}.")
         y, spread = validation.columns(y=y, **given)
         validation.require(abs(y) <= 1e50, "y", y, "{} is beyond the limit of 1e50")
-        validation.require_scale(*given, spread)
+        validation.require_scale(next(iter(given)), spread)
         priors = specs.parse_all(self.name, mu_prior=mu_prior, tau_prior=tau_prior)
         super().__init__(
             y=y,

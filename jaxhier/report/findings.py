@@ -27,8 +27,6 @@ from jaxhier.inference.posterior import Posterior
 from jaxhier.report.questions import Questions
 from jaxhier.report.tables import own_scale, with_index
 
-__all__ = ["Findings", "Questions", "gather"]
-
 T = TypeVar("T")
 
 MOST_JSON_ROWS = 100_000
@@ -39,6 +37,7 @@ class Threshold(NamedTuple):
     value: float  # on the scale shown
     of_mean: bool  # whether it is the mean of the raw estimates
     above: pd.Series  # P(θ > threshold) for a new group, then for each group
+    population: float  # the same for the population's mean
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -58,6 +57,7 @@ class Findings:
     ranks: Ranks | None = None
     mixture: MixturePrior | None = None
     sensitivity: Sensitivity | None = None
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # more keys for `to_dict`
 
     def __repr__(self) -> str:
         return f"<findings for {self.posterior.model!r}: {', '.join(self.tables)}>"
@@ -103,10 +103,11 @@ class Findings:
         document["thresholds"] = [
             {
                 "threshold": value,
+                "population_mean": population,
                 "new_group": above.iloc[0],
                 "groups": None if brief else above.iloc[1:].tolist(),
             }
-            for value, _, above in self.thresholds
+            for value, _, above, population in self.thresholds
         ]
         document["checks"] = {kind: result.to_dict() for kind, result in self.checks.items()}
         if self.loo is not None:
@@ -121,7 +122,7 @@ class Findings:
             }
         if self.chains is not None:
             document["hmc_diagnostics"] = self.chains.diagnostics
-        return document
+        return document | self.extras
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]] | None:
@@ -182,11 +183,11 @@ def _estimates(findings: Findings) -> Answers:
         theta = raw.mean() if asked == "mean" else scale.theta(asked)
         value = float(scale.shown(theta) if asked == "mean" else asked)
         above = posterior.exceedance(theta).rename(f"P(> {value:.{7 if asked == 'mean' else 15}g})")
-        findings.thresholds.append(Threshold(value, asked == "mean", above))
+        findings.thresholds.append(Threshold(value, asked == "mean", above, posterior.mean_exceedance(theta)))
     if findings.thresholds:
         yield (
             "exceedance",
-            pd.DataFrame({above.name: above.array for *_, above in findings.thresholds}, above.index),
+            pd.DataFrame({one.above.name: one.above.array for one in findings.thresholds}, above.index),
         )
 
 

@@ -47,9 +47,6 @@ def write_report(
     return findings
 
 
-report = write_report  # `jaxhier.report` is this package, so the top level needs the longer name
-
-
 def pictures_of(findings: Findings) -> list["Picture"]:
     """The figures, if they were asked for. Only then is Matplotlib imported."""
     if not findings.questions.figures:

@@ -103,11 +103,12 @@ def _variation(findings: Findings) -> Iterator[str]:
 
 def _decisions(findings: Findings) -> Iterator[str]:
     subject, best = _subject(findings), findings.questions.best
-    for value, of_mean, above in findings.thresholds:
+    for value, of_mean, above, population in findings.thresholds:
         cut = f"{value:.7g}, the mean of the raw estimates," if of_mean else f"{value:.15g}"
         new, groups = above.iloc[0], above.to_numpy()[1:]
         yield (
-            f"The probability that a new group's {subject} exceeds {cut} is {chance(new)}. "
+            f"The probability that a new group's {subject} exceeds {cut} is {chance(new)}; "
+            f"that the population's mean does, {chance(population)}. "
             f"With probability over 95%, {np.sum(groups > 0.95):,} of the {len(groups):,} groups lie above "
             f"it and {np.sum(groups < 0.05):,} below."
         )

@@ -185,17 +185,17 @@ def describe_findings(findings: "Findings") -> str:
             _warnings(findings.warnings),
             "\n".join(title),
             *tables,
-            _paragraphs([*conclusions(findings), *map(accuracy, findings.fits), *findings.notes], "- "),
+            paragraphs([*conclusions(findings), *map(accuracy, findings.fits), *findings.notes], "- "),
             "" if findings.converged else _warnings(findings.warnings[:1]),
         ]
     )
 
 
 def _warnings(warnings: Iterable[str]) -> str:
-    return _paragraphs(warnings, "WARNING: ")
+    return paragraphs(warnings, "WARNING: ")
 
 
-def _paragraphs(texts: Iterable[str], lead: str) -> str:
+def paragraphs(texts: Iterable[str], lead: str) -> str:
     wrapper = textwrap.TextWrapper(110, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False)
     return "\n".join(wrapper.fill(harmless(text)) for text in texts if text)
 

@@ -35,9 +35,7 @@ def rates(y, n, logits, log_sizes, mean_prior=None, size_prior=None):
     mean, size = special.expit(logits)[:, None], np.exp(log_sizes)
     a, b = mean * size, (1 - mean) * size
     log_mass = sum(stats.betabinom.logpmf(k, m, a, b) for k, m in zip(y, n, strict=True))
-    log_mass += (
-        0 if len(logits) == 1 else np.log(mean * (1 - mean)) + (mean_prior or stats.uniform).logpdf(mean)
-    )
+    log_mass += 0 if len(logits) == 1 else np.log(mean * (1 - mean)) + (mean_prior or stats.uniform).logpdf(mean)
     log_mass += -0.5 * np.log(size) if size_prior is None else size_prior.logpdf(size) + np.log(size)
     return SimpleNamespace(a=a, b=b, log_mass=log_mass, weight=special.softmax(log_mass))
 

@@ -1,0 +1,107 @@
+"""Sharding over virtual devices and over processes on loopback, and lowering for a GPU."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import jaxhier as jh
+from jaxhier.inference import compilation
+
+SHARED_WORK = """
+import jax, numpy as np, jaxhier as jh
+from jaxhier.inference import compilation
+pools, call = set(), compilation.call
+compilation.call = lambda f, arrays, static, *rest: (pools.add((static[0].__name__, len(static[3]))), call(f, arrays, static, *rest))[1]
+
+def work():
+    rng = np.random.default_rng(0)
+    models = [jh.NormalNormal(rng.normal(0, 2, 9), 1) for _ in range(300)]
+    chains = jh.fit(models[0], "hmc", chains=6, draws=50)
+    window = jh.fit(models[0], window=((-5, 5), (-3, 3)), resolution=(2048, 1100))
+    check = jh.check(chains.exact, 300_000).summary()
+    return jh.fit_many(models).summary().iloc[:, 2:7], window.grid.weight, chains.points.spread[:, :5], check
+
+with compilation.compile_hastily():
+    with jh.use_devices(1):
+        alone = work()
+    assert {size for _, size in pools} == {0}
+    for one, many in zip(alone, work()):
+        np.testing.assert_allclose(np.asarray(many, float), np.asarray(one, float), rtol=1e-7, atol=1e-12)
+print(len({name for name, size in pools if size == 3}))
+"""
+ON_CPU = os.environ | {"JAX_PLATFORMS": "cpu", "JAXHIER_CACHE": ""}
+
+
+def test_several_devices_agree_with_one():
+    environment = ON_CPU | {"JAX_NUM_CPU_DEVICES": "3"}
+    done = subprocess.run([sys.executable, "-c", SHARED_WORK], env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) >= 6  # rows, moments, quantiles, the window, chains and replicates
+
+
+@pytest.fixture
+def launch():
+    started = []
+
+    def pair(*arguments, environment=ON_CPU):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        command = [sys.executable, "-m", "jaxhier", *map(str, arguments), "--coordinator", address, "--processes", "2"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.extend(subprocess.Popen([*command, "--process", str(index)], env=environment, **pipes) for index in range(2))
+        return started
+
+    yield pair
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_two_processes_agree_with_one(launch, polls):
+    leader, follower = launch("check", "normal-normal", "polls_2016", "--replicates", 500_000, "--json")
+    (out, errors), (silence, _) = leader.communicate(timeout=120), follower.communicate(timeout=120)
+    assert (leader.returncode, follower.returncode, silence) == (0, 0, ""), errors
+    found = [statistic["p_value"] for statistic in json.loads(out)["statistics"].values()]
+    np.testing.assert_allclose(found, jh.check(polls, 500_000).summary()["p_value"], atol=1e-5)
+
+
+def test_a_lost_process_ends_the_run_and_leaves_no_results(launch, tmp_path):
+    out = tmp_path / "out"
+    leader, follower = launch("report", "normal-normal", "polls_2016", "--replicates", 10**10, "--out", out)
+    deadline = time.monotonic() + 100
+    while "%|" not in leader.stderr.readline():  # the progress bar: both are at work
+        assert leader.poll() is None
+        assert time.monotonic() < deadline
+    follower.kill()
+    printed, _ = leader.communicate(timeout=120)
+    assert leader.returncode != 0
+    assert (printed, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_the_kernels_lower_for_cuda(monkeypatch, rats, schools):
+    lowered, call = {}, compilation.call
+
+    def record(function, arrays, static, *rest):
+        if (key := (static[0], str(jax.tree.structure(arrays)))) not in lowered:
+            traced = jax.jit(function, static_argnums=range(2, 6)).trace(*arrays, *static)
+            lowered[key] = traced.lower(lowering_platforms=("cuda",)).as_text()
+        return call(function, arrays, static, *rest)
+
+    monkeypatch.setattr(compilation, "call", record)
+    for model in rats.model, schools.model:
+        posterior = jh.fit(model)
+        posterior.summary()
+        posterior.sample(10)
+        jh.check(posterior, statistics="all")
+        jh.loo(posterior)
+    jh.fit(schools.model, "hmc")
+    assert len(lowered) >= 12
+    assert not any("callback" in text for text in lowered.values())
