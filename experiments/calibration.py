@@ -21,7 +21,7 @@ STUDIES = {
     "gamma-poisson": (jh.GammaPoisson(EMPTY, **EVENTS), "grid", 10_000),
     "normal-regression": (jh.NormalRegression(EMPTY, **EFFECTS, **SLOPES), "grid", 10_000),
     "normal-normal-hmc": (jh.NormalNormal(EMPTY, **EFFECTS), "hmc", 300),
-    "beta-regression": (jh.BetaRegression(EMPTY, **RATES, **SLOPES), "hmc", 300),
+    "beta-regression": (jh.BetaRegression(EMPTY, **RATES, **SLOPES), "hmc", 1000),
     "empirical-bayes": (jh.NormalNormal(EMPTY, **EFFECTS), "empirical-bayes", 300),
 }
 

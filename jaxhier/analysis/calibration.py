@@ -118,15 +118,15 @@ def calibrate(
             failures[start + row] = Failure(error, y[row].copy())
     if len(failures) == simulations:
         raise failures[0].error
+    # A truth can fall below every one of finitely many draws, but the band allows no rank of exactly 0.
+    ranks = np.clip(ranks, 1e-12, 1 - 1e-12)
     frame = pd.DataFrame(ranks, pd.RangeIndex(simulations, name="simulation"), names)
     return Calibration(frame.drop(index=list(failures)), failures, doubtful)
 
 
 def _names(model: Model, groups: np.ndarray) -> list[str]:
     """The spread, each coefficient, then the groups."""
-    coefficients = {hyper.coefficient: name for name, hyper in model.hyper.items()} | {
-        0: model.coordinates[0]
-    }
+    coefficients = {hyper.coefficient: name for name, hyper in model.hyper.items()} | {0: model.coordinates[0]}
     labels = [model.group_labels()[row] for row in groups]
     if len(set(labels)) < len(labels):
         labels = [f"{label}, row {row + 1}" for label, row in zip(labels, groups, strict=True)]
@@ -159,9 +159,7 @@ def _draw_priors(model: Model, count: int, seed: int) -> tuple[np.ndarray, np.nd
     return np.column_stack([first, *slopes]) if slopes else first, np.log(spread)
 
 
-def _simulate(
-    item: tuple[Array, Array, Array], model: Model, groups: Array, seed: Array
-) -> tuple[Array, Array]:
+def _simulate(item: tuple[Array, Array, Array], model: Model, groups: Array, seed: Array) -> tuple[Array, Array]:
     """The quantities' true values on the real line, and the data."""
     number, location, spread = item
     point = model.point(location, spread)
