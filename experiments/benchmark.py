@@ -1,6 +1,6 @@
 """jaxhier beside its baselines on one core, as ratios from one run.
 
-    uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks hmc batch]
+uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks hmc batch]
 """
 
 from timing import Result, pin_to_one_core, print_table, seconds
@@ -33,7 +33,9 @@ def data(model: str, groups: int, seed: int = 1, largest: int = 5000) -> jh.Mode
 
 
 def nuts_seconds(model: jh.Model) -> float:
-    return seconds(lambda: numpyro_nuts.sample(model.name, jax.random.key(0), model.y, model.size).block_until_ready(), 3)
+    return seconds(
+        lambda: numpyro_nuts.sample(model.name, jax.random.key(0), model.y, model.size).block_until_ready(), 3
+    )
 
 
 def grid() -> Iterator[Result]:
@@ -43,15 +45,24 @@ def grid() -> Iterator[Result]:
         arguments = model.y, model.n, first[:rows], second
         times = {
             "NumPy": seconds(partial(broadcast.by_numpy, *arguments, 8), 2),
-            "JAX": min(seconds(lambda at=at, given=arguments: broadcast.by_jax(*given, at).block_until_ready(), 2) for at in (1, rows)),
+            "JAX": min(
+                seconds(lambda at=at, given=arguments: broadcast.by_jax(*given, at).block_until_ready(), 2)
+                for at in (1, rows)
+            ),
         }
         ours = seconds(lambda model=model: jh.evaluate_grid(model, first, second).block_until_ready(), 20)
         best = min(times, key=times.__getitem__)
-        yield Result(f"`evaluate_grid`, 512², {name}", f"gammaln broadcast, {best}", ours, times[best] * 512 / rows, target)
+        yield Result(
+            f"`evaluate_grid`, 512², {name}", f"gammaln broadcast, {best}", ours, times[best] * 512 / rows, target
+        )
 
 
 def fit() -> Iterator[Result]:
-    for name, model, target in ("rats", RATS, 14), ("polls", POLLS, 10), ("10,000 estimates", data("normal-normal", 10_000), 2.6):
+    for name, model, target in (
+        ("rats", RATS, 14),
+        ("polls", POLLS, 10),
+        ("10,000 estimates", data("normal-normal", 10_000), 2.6),
+    ):
         ours = seconds(lambda model=model: jh.fit(model).summary(), 20)
         yield Result(f"warm `fit().summary()`, {name}", "NumPyro NUTS", ours, nuts_seconds(model), target)
 
@@ -59,14 +70,21 @@ def fit() -> Iterator[Result]:
 def process() -> Iterator[Result]:
     def once(cache: str, *command: object) -> float:
         environment = os.environ | {"JAXHIER_CACHE": cache}
-        run = partial(subprocess.run, [sys.executable, *map(str, command)], env=environment, capture_output=True, check=True)
+        run = partial(
+            subprocess.run, [sys.executable, *map(str, command)], env=environment, capture_output=True, check=True
+        )
         return seconds(run, 1, warm=False)
 
-    for name, model, similar in ("rats", RATS, data("beta-binomial", 80, largest=80)), ("polls", POLLS, data("normal-normal", 9, largest=50)):
+    for name, model, similar in (
+        ("rats", RATS, data("beta-binomial", 80, largest=80)),
+        ("polls", POLLS, data("normal-normal", 9, largest=50)),
+    ):
         with tempfile.TemporaryDirectory() as cache:
             files = Path(cache, "first.csv"), Path(cache, "second.csv")
             for file, each in zip(files, (model, similar), strict=True):
-                pd.DataFrame({column: getattr(each, column) for column in each.columns}).to_csv(file, index_label="group")
+                pd.DataFrame({column: getattr(each, column) for column in each.columns}).to_csv(
+                    file, index_label="group"
+                )
             theirs = once(cache, HERE / "peers" / "numpyro_nuts.py", model.name, files[0])
             for file, state, target in zip(files, ("empty cache", "second run, other data"), (1, 2), strict=True):
                 ours = once(cache, "-m", "jaxhier", "fit", model.name, file)
@@ -74,7 +92,13 @@ def process() -> Iterator[Result]:
             if model is RATS:
                 command = "-m", "jaxhier", "run", HERE.parent / "configs" / "rat_tumors.toml", "--out"
                 cold, ours = (once(cache, *command, Path(cache, folder)) for folder in "ab")
-                yield Result(f"process of `jaxhier run`, rats, second run (the first: {cold:.0f} s)", "NumPyro script", ours, theirs, 1)
+                yield Result(
+                    f"process of `jaxhier run`, rats, second run (the first: {cold:.0f} s)",
+                    "NumPyro script",
+                    ours,
+                    theirs,
+                    1,
+                )
 
 
 def checks() -> Iterator[Result]:
@@ -84,7 +108,13 @@ def checks() -> Iterator[Result]:
     for name, model, target in ("rats", RATS, 8), ("n from 10 to 5,000", rates, 2), ("estimates", estimates, 2):
         posterior = jh.fit(model)
         theirs = seconds(partial(plain.check, model, posterior.draw_points(100_000)), 2)
-        yield Result(f"`check`, 100,000 replicates, {name}", "NumPy", seconds(partial(jh.check, posterior, 100_000)), theirs, target)
+        yield Result(
+            f"`check`, 100,000 replicates, {name}",
+            "NumPy",
+            seconds(partial(jh.check, posterior, 100_000)),
+            theirs,
+            target,
+        )
     for name in "beta-binomial", "normal-normal":
         posterior = jh.fit(data(name, 1000))
         theirs = seconds(partial(plain.refit_each, posterior.model), 1)
@@ -96,11 +126,18 @@ def careers() -> jh.Model:
     rng = np.random.default_rng(1)
     n = np.ceil(np.minimum(rng.lognormal(4.6, 2.3, 18_220), rng.uniform(3000, 14_000, 18_220)))
     mean = 1 / (1 + np.exp(2.1 - 0.13 * np.log(n)))
-    return jh.BetaRegression(rng.binomial(n.astype(int), rng.beta(500 * mean, 500 * (1 - mean))), n, covariates={"log n": np.log(n)})
+    return jh.BetaRegression(
+        rng.binomial(n.astype(int), rng.beta(500 * mean, 500 * (1 - mean))), n, covariates={"log n": np.log(n)}
+    )
 
 
 def hmc() -> Iterator[Result]:
-    cases = {"rats": RATS, "polls": POLLS, "10,000 rates": data("beta-binomial", 10_000), "regression of 18,220 rates": careers()}
+    cases = {
+        "rats": RATS,
+        "polls": POLLS,
+        "10,000 rates": data("beta-binomial", 10_000),
+        "regression of 18,220 rates": careers(),
+    }
     for name, model in cases.items():
         ours = seconds(partial(jh.fit, model, "hmc"), 1 if model.design else 5) / jh.fit(model, "hmc").ess
         for peer, cost in samplers.PEERS.items():
@@ -115,7 +152,9 @@ def batch() -> Iterator[Result]:
     for name, count, target in ("normal-normal", 10_000, 180), ("beta-binomial", 2000, 100):
         models = [simulated(name, size, rng) for size in rng.integers(5, 41, count)]
         arrays, kind = [(model.y, model.size) for model in models], type(models[0])
-        ours = seconds(lambda arrays=arrays, kind=kind: jh.fit_many([kind(*pair) for pair in arrays]).summary(), 2) / count
+        ours = (
+            seconds(lambda arrays=arrays, kind=kind: jh.fit_many([kind(*pair) for pair in arrays]).summary(), 2) / count
+        )
         theirs = np.mean([nuts_seconds(simulated(name, 22, rng)) for _ in range(3)])
         yield Result(f"`fit_many`, each of {count:,} {name} data sets", "NumPyro NUTS", ours, theirs, target)
 

@@ -85,7 +85,9 @@ def replicates(count: int) -> Result:
         times[library] = seconds(lambda draw=draw, wait=wait: (statistics(draw()), wait()), 2)
     best = min(times, key=times.__getitem__)
     ours = seconds(partial(jh.check, posterior, count), 2)
-    return Result(f"`check`, {count:,} rat replicates", f"stock samplers, {best}", ours, times[best] * count / chunk, 10)
+    return Result(
+        f"`check`, {count:,} rat replicates", f"stock samplers, {best}", ours, times[best] * count / chunk, 10
+    )
 
 
 def joint_rats() -> None:

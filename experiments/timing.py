@@ -33,4 +33,7 @@ def print_table(results: Iterable[Result]) -> None:
     print("| Work | Baseline | jaxhier (s) | Baseline (s) | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |")
     for work, baseline, ours, theirs, target in results:
         missed = "" if theirs / ours >= target else ", missed"
-        print(f"| {work} | {baseline} | {ours:.3g} | {theirs:.3g} | {theirs / ours:,.1f}× | {target:g}×{missed} |", flush=True)
+        print(
+            f"| {work} | {baseline} | {ours:.3g} | {theirs:.3g} | {theirs / ours:,.1f}× | {target:g}×{missed} |",
+            flush=True,
+        )

@@ -2,13 +2,17 @@ import json
 
 import numpy as np
 import pytest
+from reference import assert_matches, case_model, expectations
 
 import jaxhier as jh
-from reference import assert_matches, case_model, expectations
 
 
 def test_a_ragged_batch_is_as_accurate_as_single_fits():
-    rows = [row for row in expectations("posteriors") if "effects" in row["name"] or row["name"] in ("rates_rats_book", "rates_outlier", "rates_u_shaped")]
+    rows = [
+        row
+        for row in expectations("posteriors")
+        if "effects" in row["name"] or row["name"] in ("rates_rats_book", "rates_outlier", "rates_u_shaped")
+    ]
     documents = jh.fit_many([case_model(row["name"], **row["priors"]) for row in rows]).to_dict()
     for document, row in zip(documents.values(), rows, strict=True):
         assert_matches(document, row["expected"])

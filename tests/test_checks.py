@@ -194,9 +194,7 @@ def test_a_batch_keeps_each_data_sets_error(rats, schools):
     results = check(jh.fit_many(models), 4000)
     summary = results.summary()
     assert summary.dataset.tolist() == ["schools"] * 4 + ["two"] + ["rats"] * 5
-    assert (
-        summary.error.notna().tolist() == summary.p_value.isna().tolist() == [row == 4 for row in range(10)]
-    )
+    assert summary.error.notna().tolist() == summary.p_value.isna().tolist() == [row == 4 for row in range(10)]
     assert "improper" in results.to_dict()["two"]["error"]
     assert results.to_dict()["schools"] == check(schools, 4000).to_dict()
     observed, replicated = results["schools"].values("sd")

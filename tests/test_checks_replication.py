@@ -11,7 +11,8 @@ from scipy import special, stats
 
 import jaxhier as jh
 from jaxhier.analysis.checks import check
-from jaxhier.analysis.replication import Replicates, outcomes, padded, replicate
+from jaxhier.analysis.evaluation import padded
+from jaxhier.analysis.replication import Replicates, outcomes, replicate
 from jaxhier.inference.devices import precise
 from jaxhier.inference.sampled import SampledPosterior
 
@@ -76,9 +77,7 @@ def test_streamed_replicates_follow_the_posterior_predictive(name):
 def test_examples_are_independent_replicates():
     posterior = jh.fit(MODELS["tables"]())
     examples = check(posterior, 1, replicate="new").examples(COUNT)[:2000]
-    assert_alike(
-        examples, numpy_replicates(posterior.model, posterior.draw_points(2000), False), posterior.model
-    )
+    assert_alike(examples, numpy_replicates(posterior.model, posterior.draw_points(2000), False), posterior.model)
 
 
 @pytest.mark.parametrize("method", ["empirical-bayes", "window"])

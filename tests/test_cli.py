@@ -75,7 +75,9 @@ def test_a_result_folders_config_repeats_the_run(name, document):
 
 
 def test_the_beta_blockers_give_the_books_tables(document):
-    found = document("fit", "normal-normal", "beta_blockers", "--measure", "OR", "--quantiles", "0.025,0.25,0.5,0.75,0.975")
+    found = document(
+        "fit", "normal-normal", "beta_blockers", "--measure", "OR", "--quantiles", "0.025,0.25,0.5,0.75,0.975"
+    )
     book = [  # BDA3 tables 5.5 and 5.4, which are simulated
         (found["hyper"]["mu"], [-0.37, -0.29, -0.25, -0.20, -0.11]),
         (found["hyper"]["tau"], [0.02, 0.08, 0.13, 0.18, 0.31]),
@@ -105,7 +107,11 @@ def test_documents_have_the_fixed_shapes(document, polls):
 
 
 def test_by_gives_each_data_set_its_result_or_its_error(document):
-    rows = [f"{key};{label};{y};{se}" for key, size in (("é", 5), ("007", 2), ("bad", 4)) for label, y, se in zip("abcde", range(size), "1,5 2 2 1 3".split(), strict=False)]
+    rows = [
+        f"{key};{label};{y};{se}"
+        for key, size in (("é", 5), ("007", 2), ("bad", 4))
+        for label, y, se in zip("abcde", range(size), ["1,5", "2", "2", "1", "3"], strict=False)
+    ]
     Path("all.csv").write_text("\n".join(["Review;Study;Effect;SE", *rows, "bad;x;1;0"]), "utf-8")
     job = "normal-normal", "all.csv", "--by", "review", "--column", "y=Effect"
     for command in "fit", "check", "loo", "report":
@@ -173,7 +179,9 @@ def test_bad_data_and_options_get_one_message(refusal):
 
 def test_a_missing_gpu_is_a_clear_error():
     command = [sys.executable, "-m", "jaxhier", "fit", "beta-binomial", "rat_tumors", "--device", "gpu"]
-    done = subprocess.run(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, capture_output=True, text=True, check=False
+    )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "cuda extra" in done.stderr
 
@@ -185,7 +193,10 @@ def test_help_and_config_errors_import_no_jax():
         "with contextlib.suppress(SystemExit): main(['report', '--help'])\n"
         "assert not {'jax', 'pandas'} & sys.modules.keys()"
     )
-    assert "--threshold" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert (
+        "--threshold"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    )
 
 
 def test_earlier_results_are_not_replaced_unasked(document, refusal):
@@ -198,7 +209,9 @@ def test_earlier_results_are_not_replaced_unasked(document, refusal):
     assert json.loads(Path("results/eight_schools", folder.RECORD).read_text())["seed"] == 5
 
 
-@pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space left"), 1)])
+@pytest.mark.parametrize(
+    ("failure", "status"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space left"), 1)]
+)
 def test_a_failed_write_leaves_things_as_they_were(failure, status, document, monkeypatch):
     document("report", *QUICK, "--out", "kept")
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
@@ -219,13 +232,16 @@ def test_a_second_process_traces_nothing_and_survives_a_damaged_cache():
         environment = os.environ | {"JAXHIER_CACHE": "cache", "JAX_LOG_COMPILES": "1"}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
-    first, second = run("polls_2016"), run("eight_schools", "--tau-prior", "half-cauchy:5")
+    first, second = (
+        run("polls_2016", "--tau-prior", "half-normal:2"),
+        run("eight_schools", "--tau-prior", "half-cauchy:5"),
+    )
     assert "_mapped" in first.stderr
     assert "_mapped" not in second.stderr
     assert json.loads(second.stdout)["hyper"]["tau"]["q50"] == pytest.approx(2.77, abs=0.005)
     for path in Path("cache/kernels").iterdir():
         path.write_bytes(path.read_bytes()[:100])
-    assert run("polls_2016").stdout == first.stdout
+    assert run("polls_2016", "--tau-prior", "half-normal:2").stdout == first.stdout
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(monkeypatch):
@@ -256,7 +272,9 @@ def test_exponents_and_the_gpu_crossover():
 
     values = np.array([10, 100, 1000, 10_000])
     lines = {"cpu": 1e-3 * values, "gpu": 0.05 * values**0.25}
-    points = pd.concat(pd.DataFrame({"platform": name, "value": values, "run_seconds": line}) for name, line in lines.items())
+    points = pd.concat(
+        pd.DataFrame({"platform": name, "value": values, "run_seconds": line}) for name, line in lines.items()
+    )
     fitted = exponents(points.assign(sweep="s", peak_memory_mb=1.0, error=np.nan).reset_index(drop=True))
     assert fitted["time_exponent"].tolist() == pytest.approx([1, 0.25])
     assert fitted["gpu_pays_from"].iloc[1] == 1000

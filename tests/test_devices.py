@@ -41,7 +41,9 @@ ON_CPU = os.environ | {"JAX_PLATFORMS": "cpu", "JAXHIER_CACHE": ""}
 
 def test_several_devices_agree_with_one():
     environment = ON_CPU | {"JAX_NUM_CPU_DEVICES": "3"}
-    done = subprocess.run([sys.executable, "-c", SHARED_WORK], env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-c", SHARED_WORK], env=environment, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) >= 6  # rows, moments, quantiles, the window, chains and replicates
 
@@ -56,7 +58,9 @@ def launch():
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         command = [sys.executable, "-m", "jaxhier", *map(str, arguments), "--coordinator", address, "--processes", "2"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.extend(subprocess.Popen([*command, "--process", str(index)], env=environment, **pipes) for index in range(2))
+        started.extend(
+            subprocess.Popen([*command, "--process", str(index)], env=environment, **pipes) for index in range(2)
+        )
         return started
 
     yield pair

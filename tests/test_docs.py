@@ -31,7 +31,11 @@ def sandbox(tmp_path, monkeypatch):
     jax.config.update("jax_enable_x64", False)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text("utf-8") and page.stem != "extending"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text("utf-8") and page.stem != "extending"],
+    ids=lambda page: page.stem,
+)
 def test_examples_run(page, sandbox):
     assert "jh" in run_page(page)
 
@@ -59,7 +63,9 @@ def test_links_lead_somewhere(page):
 def test_imports_point_one_way():
     for rank, layer in enumerate(LAYERS):
         for path in (ROOT / "jaxhier" / layer).rglob("*.py"):
-            modules = [node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
+            modules = [
+                node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)
+            ]
             used = {module.split(".")[1] for module in modules if module.startswith("jaxhier.")}
             assert not used & set(LAYERS[rank + 1 :]), path
 

@@ -62,9 +62,7 @@ def test_natural_scales():
     ],
 )
 def test_bad_cells_are_named(measure, good, column, bad):
-    row = [
-        bad if name == column else cell for name, cell in zip(MEASURES[measure].columns, good, strict=True)
-    ]
+    row = [bad if name == column else cell for name, cell in zip(MEASURES[measure].columns, good, strict=True)]
     with pytest.raises(InputError, match=f"DataFrame, row 2, column '{column}': must be .*, but is {bad}"):
         effects(measure, good, row)
 

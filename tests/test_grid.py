@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 from numpyro import distributions as dist
+from reference import assert_matches, case_model, expectations, oracle
 from scipy import optimize, special, stats
 
 import jaxhier as jh
-from reference import assert_matches, case_model, expectations, oracle
 
 ROWS = expectations("posteriors")
 BOOK_WINDOW = {"window": ((-2.3, -1.3), (1, 5)), "resolution": (101, 401)}
@@ -59,7 +59,12 @@ def test_the_books_rat_analysis(rats):
 
 def test_the_published_jags_run_of_the_polls():
     means = jh.fit(case_model("effects_polls", tau_prior=dist.Uniform(0, 1000))).summary()["mean"]
-    published = {"mu": (3.720, 0.018), "tau": (1.009, 0.042), "theta[YouGov]": (3.835, 0.015), "theta[IBD]": (2.959, 0.038)}
+    published = {
+        "mu": (3.720, 0.018),
+        "tau": (1.009, 0.042),
+        "theta[YouGov]": (3.835, 0.015),
+        "theta[IBD]": (2.959, 0.038),
+    }
     for name, (mean, error) in published.items():
         assert abs(means[name] - mean) < 3 * error
 
@@ -127,7 +132,9 @@ def test_rate_evidence_under_proper_priors():
 @pytest.mark.parametrize(("groups", "orders"), [(1, 0), (2, 1), (3, 2)])
 def test_an_unknown_prior_reports_only_the_moments_that_converge(groups, orders):
     unknown = dist.FoldedDistribution(dist.Cauchy(0.0, 5.0))
-    found, named = (jh.fit(jh.NormalNormal(np.arange(groups), 2, tau_prior=prior)) for prior in (unknown, "half-cauchy:5"))
+    found, named = (
+        jh.fit(jh.NormalNormal(np.arange(groups), 2, tau_prior=prior)) for prior in (unknown, "half-cauchy:5")
+    )
     assert found.summary().loc["tau", ["mean", "sd"]].notna().sum() == orders
     np.testing.assert_allclose(found.table(), named.table(), rtol=1e-4, atol=1e-4)
 
@@ -171,7 +178,9 @@ def test_draws_are_continuous_and_follow_the_posterior(name):
 
 
 def test_the_mode_is_where_scipy_finds_it(rats, x64):
-    found = optimize.minimize(lambda point: -float(jh.log_posterior(rats.model, point)), [-1, 1], method="Nelder-Mead", tol=1e-9)
+    found = optimize.minimize(
+        lambda point: -float(jh.log_posterior(rats.model, point)), [-1, 1], method="Nelder-Mead", tol=1e-9
+    )
     assert rats.mode.converged
     np.testing.assert_allclose(rats.mode.point[:2], found.x, atol=1e-5)
 

@@ -7,15 +7,18 @@ import pytest
 from numpyro import distributions as dist
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
+from reference import case_model
 
 import jaxhier as jh
 from jaxhier.inference.sampled import ChainPosterior
-from reference import case_model
 
 
 def assert_close_to(sampled, exact, tolerance=0.15):
     """Medians agree within a share of the interquantile spread, and the same moments are missing."""
-    ours, theirs = sampled.summary().drop("concentration", errors="ignore"), exact.summary().drop("concentration", errors="ignore")
+    ours, theirs = (
+        sampled.summary().drop("concentration", errors="ignore"),
+        exact.summary().drop("concentration", errors="ignore"),
+    )
     assert ((ours["q50"] - theirs["q50"]).abs() < tolerance * (theirs["q97.5"] - theirs["q2.5"]) / 4).all()
     assert sampled.summary().isna().equals(exact.summary().isna())
 
@@ -33,7 +36,13 @@ def test_no_divergences_over_twenty_seeds(name):
 
 @pytest.mark.parametrize(
     ("name", "priors"),
-    [("effects_j3", {}), ("effects_bimodal", {}), ("effects_offset_1e9", {}), ("effects_schools", {"tau_prior": "uniform:1,4"}), ("rates_j2", {})],
+    [
+        ("effects_j3", {}),
+        ("effects_bimodal", {}),
+        ("effects_offset_1e9", {}),
+        ("effects_schools", {"tau_prior": "uniform:1,4"}),
+        ("rates_j2", {}),
+    ],
 )
 def test_hard_cases_agree_with_the_grid(name, priors):
     posterior = jh.fit(case_model(name, **priors), "hmc")
@@ -113,7 +122,9 @@ def test_the_numpyro_program_has_the_models_density(model, x64):
     @jax.jit
     def densities():
         values = {"location": point.location, "spread": np.exp(point.spread), "theta": theta}
-        joint, marginal = (log_density(jh.numpyro_model, (model,), {"marginal": flag}, values)[0] for flag in (False, True))
+        joint, marginal = (
+            log_density(jh.numpyro_model, (model,), {"marginal": flag}, values)[0] for flag in (False, True)
+        )
         return joint, marginal, model.conditional(point).log_density(x).sum()
 
     x = model.effect.unconstrain(theta)

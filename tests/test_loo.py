@@ -23,9 +23,7 @@ def normal_elpd(y, se, x, group):
     def log_evidence(rows):
         precision = 1 / (se[rows] ** 2 + np.exp(2 * log_tau)[:, None])
         information = np.einsum("tj,ja,jb->tab", precision, x[rows], x[rows])
-        fitted = (
-            np.linalg.solve(information, ((precision * y[rows]) @ x[rows])[..., None])[..., 0] @ x[rows].T
-        )
+        fitted = np.linalg.solve(information, ((precision * y[rows]) @ x[rows])[..., None])[..., 0] @ x[rows].T
         log_peak = stats.norm.logpdf(y[rows], fitted, precision**-0.5).sum(axis=1)
         return special.logsumexp(log_tau + log_peak - np.linalg.slogdet(information)[1] / 2)
 

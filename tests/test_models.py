@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import distributions as dist
+from reference import case_model
 from scipy import integrate, special, stats
 
 import jaxhier as jh
@@ -14,7 +15,6 @@ from jaxhier.inference.density import Density
 from jaxhier.inference.grid import Problem
 from jaxhier.models import specs
 from jaxhier.models.priors import PositivePrior, ProportionPrior
-from reference import case_model
 
 RNG = np.random.default_rng(1)
 N = RNG.integers(1, 400, 40)
@@ -62,7 +62,10 @@ def test_log_posterior_is_accurate_at_any_concentration(name, x64):
         with mpmath.workdps(70):
             mean, size = 1 / (1 + mpmath.exp(-mpmath.mpf(u))), mpmath.exp(v)
             a, b = mean * size, (1 - mean) * size
-            terms = (mpmath.binomial(n, y) * mpmath.beta(a + y, b + n - y) / mpmath.beta(a, b) for y, n in zip(model.y.tolist(), model.n.tolist(), strict=True))
+            terms = (
+                mpmath.binomial(n, y) * mpmath.beta(a + y, b + n - y) / mpmath.beta(a, b)
+                for y, n in zip(model.y.tolist(), model.n.tolist(), strict=True)
+            )
             expected = float(sum(map(mpmath.log, terms)) + mpmath.log(a * b * size**-2.5))
         assert jh.log_posterior(model, (u, v)) == pytest.approx(expected, abs=1e-8)
 
@@ -120,7 +123,9 @@ def test_pure_functions_refuse_float32():
 )
 def test_positive_priors_match_scipy_and_numpyro(text, reference, x64):
     spec, x = specs.parse(text, "prior", specs.POSITIVE), np.array([0.1, 0.5, 2.0, 9.0])
-    np.testing.assert_allclose(jax.jit(PositivePrior.__call__)(PositivePrior.of(spec), np.log(x)), reference.logpdf(x) + np.log(x))
+    np.testing.assert_allclose(
+        jax.jit(PositivePrior.__call__)(PositivePrior.of(spec), np.log(x)), reference.logpdf(x) + np.log(x)
+    )
     assert specs.parse(spec.distribution(), "prior", specs.POSITIVE) == spec
 
 
@@ -130,7 +135,9 @@ def test_half_t_and_proportion_priors_match_scipy(x64):
     np.testing.assert_allclose(half_t, np.log(2 * x) + stats.t.logpdf(x, 3, scale=2))
     beta = ProportionPrior.of(specs.Spec("beta", (2.0, 5.0)))(special.logit(x))
     np.testing.assert_allclose(beta, stats.beta.logpdf(x, 2, 5) + np.log(x * (1 - x)))
-    np.testing.assert_allclose(ProportionPrior.of(specs.Spec("logit-normal", (1.0, 2.0)))(x), stats.norm.logpdf(x, 1, 2))
+    np.testing.assert_allclose(
+        ProportionPrior.of(specs.Spec("logit-normal", (1.0, 2.0)))(x), stats.norm.logpdf(x, 1, 2)
+    )
 
 
 def test_collapse_is_the_integral_over_mu(x64):

@@ -168,9 +168,7 @@ def test_divergences_are_marked(schools):
     assert segments(marks)[0, 0, 0] == 8
     sound, diverged = draw(plots.pair, chains).collections
     assert len(points(sound)) == 399
-    np.testing.assert_array_equal(
-        points(diverged), [[chains.points.location[2, 7], chains.points.spread[2, 7]]]
-    )
+    np.testing.assert_array_equal(points(diverged), [[chains.points.location[2, 7], chains.points.spread[2, 7]]])
 
 
 def test_a_miscalibrated_curve_leaves_the_band():

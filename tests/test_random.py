@@ -74,9 +74,7 @@ def test_log_gamma_is_normal_at_huge_concentrations(a):
     assert_uniform(special.ndtr((draw(random.log_gamma, a) - np.log(a)) * np.sqrt(a)))
 
 
-@pytest.mark.parametrize(
-    ("a", "b"), [(1e-3, 1e-3), (1e-3, 40), (0.5, 0.5), (1, 1), (2.4, 14.3), (900, 0.2), (3, 1e9)]
-)
+@pytest.mark.parametrize(("a", "b"), [(1e-3, 1e-3), (1e-3, 40), (0.5, 0.5), (1, 1), (2.4, 14.3), (900, 0.2), (3, 1e9)])
 def test_logit_beta(a, b):
     assert_uniform(beta_cdf(draw(random.logit_beta, a, b), a, b))
 

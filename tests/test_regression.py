@@ -22,7 +22,11 @@ def assert_mixture(row, weight, mean, variance, cdf):
 
 @pytest.mark.parametrize("proper", [False, True])
 def test_meta_regression_matches_a_quadrature(proper):
-    priors = {"mu_prior": "normal:1,2", "coefficient_prior": "normal:0,0.5", "tau_prior": "half-normal:0.5"} if proper else {}
+    priors = (
+        {"mu_prior": "normal:1,2", "coefficient_prior": "normal:0,0.5", "tau_prior": "half-normal:0.5"}
+        if proper
+        else {}
+    )
     posterior = jh.fit(jh.NormalRegression(BCG.y, BCG.se, covariates={"latitude": LATITUDE, "site": SITE}, **priors))
     x = np.column_stack([np.ones(13), LATITUDE, SITE == "b", SITE == "c"])
     prior_mean, prior_precision = np.array([1.0, 0, 0, 0]), np.diag([0.25, 4, 4, 4]) * proper
@@ -51,7 +55,10 @@ def test_meta_regression_matches_a_quadrature(proper):
 
 
 def test_a_covariates_offset_and_units_change_nothing():
-    plain, moved = (jh.fit(jh.NormalRegression(BCG.y, BCG.se, covariates={"x": x})).summary() for x in (LATITUDE, 1e9 + 1e3 * LATITUDE))
+    plain, moved = (
+        jh.fit(jh.NormalRegression(BCG.y, BCG.se, covariates={"x": x})).summary()
+        for x in (LATITUDE, 1e9 + 1e3 * LATITUDE)
+    )
     moved.loc["beta[x]"] *= 1e3
     np.testing.assert_allclose(moved.drop("beta[intercept]"), plain.drop("beta[intercept]"), rtol=1e-7)
 
@@ -76,7 +83,11 @@ def test_beta_regression_matches_a_quadrature():
     mean = special.expit(level[..., None] + slope[..., None] * (dose - dose.mean()))
     log_mass = stats.betabinom.logpmf(y, n, mean * np.exp(v)[..., None], (1 - mean) * np.exp(v)[..., None]).sum(-1)
     weight = special.softmax(log_mass + stats.logistic.logpdf(level) - v / 2)
-    for name, values in {"beta[dose]": slope, "beta[intercept]": level - slope * dose.mean(), "log_concentration": v}.items():
+    for name, values in {
+        "beta[dose]": slope,
+        "beta[intercept]": level - slope * dose.mean(),
+        "log_concentration": v,
+    }.items():
         centre = np.sum(weight * values)
         sd = np.sqrt(np.sum(weight * (values - centre) ** 2))
         assert posterior.summary().loc[name, ["mean", "sd"]].tolist() == pytest.approx([centre, sd], abs=0.07 * sd)
@@ -100,14 +111,22 @@ def test_gamma_poisson_matches_a_quadrature(y, prior, reference):
     u, v = (axis.ravel() for axis in np.meshgrid(np.arange(-22, 40, 0.05), np.arange(-2.4, 2.4, 0.04)))
     shape, rate = np.exp(-2 * v), np.exp(-2 * v - u)
     log_mass = stats.nbinom.logpmf(y, shape[:, None], rate[:, None] / (rate[:, None] + exposure)).sum(1)
-    weight = special.softmax(log_mass + stats.norm.logpdf(v, 0, 0.3) + (reference.logpdf(np.exp(u)) + u if prior else 0))
+    weight = special.softmax(
+        log_mass + stats.norm.logpdf(v, 0, 0.3) + (reference.logpdf(np.exp(u)) + u if prior else 0)
+    )
     summary = posterior.summary()
     for name, values in {"log_mean": u, "cv": np.exp(v)}.items():
         sd = np.sqrt(weight @ (values - weight @ values) ** 2)
         assert summary.loc[name, ["mean", "sd"]].tolist() == pytest.approx([weight @ values, sd], abs=1e-6 * sd)
     for group in 0, 6:
         a, b = shape + y[group], rate + exposure[group]
-        assert_mixture(summary.loc[f"theta[{group + 1}]"], weight, a / b, a / b**2, lambda at, a=a, b=b: special.gammainc(a, b * max(at, 0)))
+        assert_mixture(
+            summary.loc[f"theta[{group + 1}]"],
+            weight,
+            a / b,
+            a / b**2,
+            lambda at, a=a, b=b: special.gammainc(a, b * max(at, 0)),
+        )
     assert summary.loc[["mean", "new_group"], "mean"].isna().all() == (prior is None)
     median = optimize.brentq(lambda x: weight @ special.gammainc(shape, rate * np.exp(x)) - 0.5, -30, 5)
     assert np.log(summary.loc["new_group", "q50"]) == pytest.approx(median, abs=1e-3)

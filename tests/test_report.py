@@ -151,9 +151,7 @@ def test_the_rats_in_words(rats):
 
 
 def test_a_model_without_a_grid_has_a_report(tmp_path):
-    model = jh.BetaRegression(
-        [1, 4, 3, 9, 0, 12, 8], [20, 20, 20, 20, 0, 20, 20], covariates={"x": np.arange(7.0)}
-    )
+    model = jh.BetaRegression([1, 4, 3, 9, 0, 12, 8], [20, 20, 20, 20, 0, 20, 20], covariates={"x": np.arange(7.0)})
     asked = {"predictions": {"x": [0, 9]}, "contrasts": {"two": {"x": 2}}, "replicates": 0, "loo": False}
     found = write_report(jh.fit(model, "laplace"), tmp_path / "report.html", **asked)
     document = found.to_dict()
@@ -222,9 +220,7 @@ def test_digits_resolve_the_uncertainty_in_any_units(offset, unit):
 
 
 def test_a_terminal_table_is_aligned_and_harmless():
-    frame = pd.DataFrame(
-        {"mean": [1.5, np.nan, 2.5], "k_hat": [np.nan, 0.25, 1]}, ["a\n\x1b[0m", "東京", "c"]
-    )
+    frame = pd.DataFrame({"mean": [1.5, np.nan, 2.5], "k_hat": [np.nan, 0.25, 1]}, ["a\n\x1b[0m", "東京", "c"])
     assert format_table(frame, 2).splitlines() == [
         "            mean  k_hat",
         r"a\n\x1b[0m  1.50      -",

@@ -70,7 +70,9 @@ def test_a_row_integrates_wide_and_step_like_components_alike():
     score = lambda eta, slope: 0.7 + slope * (0.5 - eta - 0.05 * eta**2)  # noqa: E731
     found = jax.jit(mixtures.row_probability)(score(nodes, slopes), np.ones((8, 5)))[0]
     expected = [
-        integrate.quad(lambda eta, slope=slope: stats.norm.pdf(eta) * special.ndtr(score(eta, slope)), -8, 8, points=[0.48, 0.5])[0]
+        integrate.quad(
+            lambda eta, slope=slope: stats.norm.pdf(eta) * special.ndtr(score(eta, slope)), -8, 8, points=[0.48, 0.5]
+        )[0]
         for slope in slopes
     ]
     np.testing.assert_allclose(found, expected, atol=2e-6)

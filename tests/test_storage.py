@@ -13,7 +13,9 @@ with warnings.catch_warnings():
     import arviz
 
 GROUPS = {"posterior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data"}
-ODD = jh.NormalNormal([28, 8, -3, 7, -1], [15, 10, 16, 11, 9], labels=["é/1", "007", "007", "=1+1", ""], tau_prior="half-normal:7")
+ODD = jh.NormalNormal(
+    [28, 8, -3, 7, -1], [15, 10, 16, 11, 9], labels=["é/1", "007", "007", "=1+1", ""], tau_prior="half-normal:7"
+)
 FITS = {
     "grid": lambda: jh.fit(ODD),
     "window": lambda: jh.fit(ODD, window=((-20, 30), (-3, 4)), resolution=64),
@@ -23,7 +25,9 @@ FITS = {
     "rates": lambda: jh.fit(jh.BetaBinomial([3, 9, 4], [20, 25, 30])),
     "regression": lambda: jh.fit(ODD_REGRESSION),
 }
-ODD_REGRESSION = jh.NormalRegression(ODD.y, ODD.se, covariates={"mg/kg": [1, 2, 3, 5, 8], "arm": list("ababa")}, tau_prior="half-normal:7")
+ODD_REGRESSION = jh.NormalRegression(
+    ODD.y, ODD.se, covariates={"mg/kg": [1, 2, 3, 5, 8], "arm": list("ababa")}, tau_prior="half-normal:7"
+)
 
 
 @pytest.mark.parametrize("kind", FITS)

@@ -13,7 +13,9 @@ def row(xp: Any, gammaln: Callable[[Any], Any], y: Any, n: Any, u: Any, v: Any) 
     """For a column of u and a row of v."""
     size = xp.exp(v)
     a, b = size / (1 + xp.exp(-u)), size / (1 + xp.exp(u))
-    groups = (gammaln(a[..., None] + y) + gammaln(b[..., None] + (n - y))).sum(-1) - gammaln(size[..., None] + n).sum(-1)
+    groups = (gammaln(a[..., None] + y) + gammaln(b[..., None] + (n - y))).sum(-1) - gammaln(size[..., None] + n).sum(
+        -1
+    )
     return groups - len(y) * (gammaln(a) + gammaln(b) - gammaln(size)) + xp.log(a * b) - 2.5 * v
 
 

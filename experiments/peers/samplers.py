@@ -10,11 +10,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from peers import numpyro_nuts
 from timing import seconds
 
 from jaxhier.models.contract import Model
 from jaxhier.numerics.chains import ess_bulk
-from peers import numpyro_nuts
 
 _JAGS = {
     "normal-normal": """model { for (j in 1:length(y)) { y[j] ~ dnorm(location, 1 / (size[j]^2 + spread^2)) }
@@ -58,7 +58,9 @@ def nutpie(model: Model) -> float:
     compiled = nutpie.compile_pymc_model(program)
     options = {"chains": 4, "draws": 1000, "cores": 1, "seed": 1, "progress_bar": False, "save_warmup": False}
     # The raw trace is timed, since converting it for ArviZ is no part of sampling.
-    took = seconds(lambda: nutpie.sample(compiled, return_raw_trace=True, **options), 1 if len(y) > 1000 else 3, warm=False)
+    took = seconds(
+        lambda: nutpie.sample(compiled, return_raw_trace=True, **options), 1 if len(y) > 1000 else 3, warm=False
+    )
     draws = nutpie.sample(compiled, **options).posterior
     return took / min(np.min(ess_bulk(draws[name].to_numpy())) for name in ("location", "spread"))
 
@@ -72,11 +74,23 @@ def jags(model: Model) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "m.bug").write_text(_JAGS[model.name])
-        (folder / "d.R").write_text("".join(f"{name} <- c({', '.join(map(str, column))})\n" for name, column in (("y", model.y), ("size", model.size))))
+        (folder / "d.R").write_text(
+            "".join(
+                f"{name} <- c({', '.join(map(str, column))})\n"
+                for name, column in (("y", model.y), ("size", model.size))
+            )
+        )
         (folder / "i.R").write_text("location <- 0.2\nspread <- 0.3\n")
 
         def run(*steps: str) -> None:
-            script = ["load mix", "model in m.bug", "data in d.R", "compile, nchains(4)", "parameters in i.R", "initialize"]
+            script = [
+                "load mix",
+                "model in m.bug",
+                "data in d.R",
+                "compile, nchains(4)",
+                "parameters in i.R",
+                "initialize",
+            ]
             (folder / "script").write_text("\n".join([*script, *steps, "exit\n"]))
             subprocess.run(["jags", "script"], cwd=folder, capture_output=True, check=True)
 

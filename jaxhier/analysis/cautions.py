@@ -11,7 +11,7 @@ from jaxhier.analysis.sensitivity import suited_priors
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
-from jaxhier.models.specs import Spec
+from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
 from jaxhier.numerics.distributions import Beta, expit
 
 _LOCATION, _SPREAD = 0, 1  # places among a model's priors
@@ -93,6 +93,7 @@ def _overbearing(model: Model, points: Point, weight: np.ndarray) -> Iterator[tu
     """
     scalar = np.ndim(points.location) == 1
     places = [place for place in (_LOCATION, _SPREAD)[not scalar :] if _prior(model, place)[1].proper]
+    places = [place for place in places if _prior(model, place)[1] != UNIFORM_PROPORTION]
     if not places or len(weight) < 4:
         return
     # Three Gauss-Hermite nodes stand for a location that was integrated analytically.

@@ -11,10 +11,10 @@ from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.discrepancies import Outcomes
+from jaxhier.analysis.evaluation import padded, require_posterior
 from jaxhier.analysis.p_values import Tally
 from jaxhier.analysis.replication import FairSample, Replicates, outcomes
 from jaxhier.analysis.results import BatchResults, frame, records
-from jaxhier.analysis.evaluation import padded, require_posterior
 from jaxhier.analysis.statistics import Request, Statistic, choose, require_kind
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
@@ -50,9 +50,7 @@ class Check:
 
     def __repr__(self) -> str:
         table = self.summary().to_string(float_format="{:.4g}".format)
-        return (
-            f"<check of {self.model!r}: {self.replicates:,} replicates of {self.replicate} groups>\n{table}"
-        )
+        return f"<check of {self.model!r}: {self.replicates:,} replicates of {self.replicate} groups>\n{table}"
 
     def columns(self) -> dict[str, Any]:
         return {"statistic": [statistic.name for statistic in self.statistics], **self._columns}
@@ -115,9 +113,7 @@ class Check:
         common = model.effect.unconstrain(np.sum(model.estimate(model.y) * model.size) / model.size.sum())
         # Only a user's function needs the true number of groups, and so a compilation for each number.
         size = len(model) if any(statistic.function for statistic in statistics) else None
-        for nodes, values in replicates.stream(
-            groups, _compared, used, common, statistics=statistics, size=size
-        ):
+        for nodes, values in replicates.stream(groups, _compared, used, common, statistics=statistics, size=size):
             tally.add(nodes, *values)
             sample.add(values)
         ess = self.posterior.ess if isinstance(self.posterior, SampledPosterior) else np.inf

@@ -94,9 +94,7 @@ class Outcomes:
 
     def _quantile(self, level: float) -> Array:
         position = level * (self._count - 1)
-        below, above = (
-            self._sorted[index.astype(int)] for index in (jnp.floor(position), jnp.ceil(position))
-        )
+        below, above = (self._sorted[index.astype(int)] for index in (jnp.floor(position), jnp.ceil(position)))
         return below + (above - below) * (position - jnp.floor(position))
 
     def _sum(self, terms: Any) -> Array:

@@ -8,8 +8,8 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from jaxhier.analysis.results import BatchResults, frame, records, strict
 from jaxhier.analysis.evaluation import require_posterior
+from jaxhier.analysis.results import BatchResults, frame, records, strict
 from jaxhier.analysis.reweighting import Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.inference.batch import Batch
@@ -145,9 +145,7 @@ def _require_same_data(models: Mapping[str, Model]) -> None:
     for name, model in others:
         alike = model.counts == first.counts and np.array_equal(model.y, first.y)
         if not (alike and np.allclose(model.size, first.size, rtol=1e-9, atol=0)):
-            raise InputError(
-                f"{name!r} and {first_name!r} are of different data, so their elpd cannot be compared."
-            )
+            raise InputError(f"{name!r} and {first_name!r} are of different data, so their elpd cannot be compared.")
 
 
 def _standard_error(terms: np.ndarray) -> float:
@@ -164,10 +162,7 @@ def _score_all(posteriors: Mapping[Hashable, Posterior]) -> dict[Hashable, Loo |
         except InputError as error:
             outcomes[key] = error
     _refit([outcome for outcome in outcomes.values() if isinstance(outcome, _Scoring)])
-    return {
-        key: outcome.result() if isinstance(outcome, _Scoring) else outcome
-        for key, outcome in outcomes.items()
-    }
+    return {key: outcome.result() if isinstance(outcome, _Scoring) else outcome for key, outcome in outcomes.items()}
 
 
 class _Scoring:
@@ -189,9 +184,7 @@ class _Scoring:
             return
         points, weight = posterior.nodes()
         if len(weight) == 1:
-            raise InputError(
-                f"Leave-one-out of a {type(model).__name__} needs draws; fit it by the method hmc."
-            )
+            raise InputError(f"Leave-one-out of a {type(model).__name__} needs draws; fit it by the method hmc.")
         self.location, self.spread = draw_moments(model, points)
         self.scores = reweight_draws(distinct, points)
         for group in np.flatnonzero(~(self.scores.error <= WORST_K_HAT)).tolist():
@@ -247,8 +240,6 @@ def _refit(scorings: Sequence[_Scoring]) -> None:
             scoring.fail(group, error)
         for grid, keys in batch.grids:
             location, spread = grid_moments(grid)
-            for key, log_evidence, *means in zip(
-                keys, grid.log_evidence, location.mean, spread.mean, strict=True
-            ):
+            for key, log_evidence, *means in zip(keys, grid.log_evidence, location.mean, spread.mean, strict=True):
                 scoring, group = run[key]
                 scoring.replace(group, "refitted", scoring.log_evidence - log_evidence, *means)

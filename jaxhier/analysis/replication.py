@@ -91,9 +91,7 @@ class Replicates:
     One multinomial draw says how many each node has, which is the same as picking a node for each.
     """
 
-    def __init__(
-        self, posterior: Posterior, count: int, kind: str, seed: Any, with_effects: bool = False
-    ) -> None:
+    def __init__(self, posterior: Posterior, count: int, kind: str, seed: Any, with_effects: bool = False) -> None:
         self.count, self.same, self.rng = count, kind == "same", np.random.default_rng(seed)
         points, weight = posterior.nodes()
         heaviest_first = np.argsort(-weight, kind="stable")

@@ -42,12 +42,8 @@ class BatchResults(Mapping[Hashable, R]):
 
     def __init__(self, batch: Batch, outcomes: Mapping[Hashable, R | InputError]) -> None:
         self.order = batch.order
-        self._results = {
-            key: result for key, result in outcomes.items() if not isinstance(result, InputError)
-        }
-        self.errors = batch.errors | {
-            key: error for key, error in outcomes.items() if isinstance(error, InputError)
-        }
+        self._results = {key: result for key, result in outcomes.items() if not isinstance(result, InputError)}
+        self.errors = batch.errors | {key: error for key, error in outcomes.items() if isinstance(error, InputError)}
 
     def __len__(self) -> int:
         return len(self._results)
@@ -82,6 +78,5 @@ class BatchResults(Mapping[Hashable, R]):
     def to_dict(self) -> dict[str, Any]:
         """Each data set's document, or {"error": message}."""
         return {
-            str(key): self[key].to_dict() if key in self else {"error": str(self.errors[key])}
-            for key in self.order
+            str(key): self[key].to_dict() if key in self else {"error": str(self.errors[key])} for key in self.order
         }

@@ -46,9 +46,7 @@ def reweight_grid(model: Model, grid: Grid) -> Scores:
         log_total, weight = _normalise(np.where(log_weight > -np.inf, log_weight - near, -np.inf))
         error = _quadrature_error(weight.reshape(-1, *grid.shape))
         error += np.exp(np.fmax.reduce(log_far_weight - far, axis=1, initial=-np.inf) - log_total)
-        parts.append(
-            (-log_total, _mean(weight, location[:, : len(log_weight)]), weight @ nodes.spread, error)
-        )
+        parts.append((-log_total, _mean(weight, location[:, : len(log_weight)]), weight @ nodes.spread, error))
     return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -52,9 +52,7 @@ def _expand(request: Any, counts: bool) -> list[Statistic]:
             return [_built_in(request, counts)]
         return [_built_in(name, counts) for name in names if counts or name != "zeros"]
     if not isinstance(request, Sequence):
-        raise InputError(
-            f"statistics: give a list of names, or a mapping of names to functions, not {request!r}."
-        )
+        raise InputError(f"statistics: give a list of names, or a mapping of names to functions, not {request!r}.")
     return [statistic for part in request for statistic in _expand(part, counts)]
 
 

@@ -109,7 +109,14 @@ def _add_questions(parser: argparse.ArgumentParser) -> None:
     add("--sensitivity", "refit under twenty other priors", action="store_true")
     add("--compare", "with complete pooling, by leave-one-out", action="store_true")
     add("--contrast", "of coefficients; may repeat", "A:1,B:-1", "contrasts", type=_contrast, action="append")
-    add("--predict", "at these values of a covariate; may repeat", "A=1,2", "predictions", type=_prediction, action="append")
+    add(
+        "--predict",
+        "at these values of a covariate; may repeat",
+        "A=1,2",
+        "predictions",
+        type=_prediction,
+        action="append",
+    )
     add("--no-loo", "skip leave-one-out", key="loo", action="store_false")
     add("--no-figures", "skip the plots", key="figures", action="store_false")
 
@@ -153,7 +160,9 @@ def build_parser() -> argparse.ArgumentParser:
             add("--replicates", "replicated data sets; default 10000", "N", type=int)
             add("--statistics", "such as mean,q90,chi_square, or all", "A,B", type=_names)
         if name == "check":
-            parser.add_argument("--replicate", choices=("same", "new"), default="same", help="which groups to replicate")
+            parser.add_argument(
+                "--replicate", choices=("same", "new"), default="same", help="which groups to replicate"
+            )
         if name == "report":
             _add_questions(parser)
         if name == "calibrate":

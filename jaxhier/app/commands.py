@@ -67,7 +67,9 @@ def fit(job: Job) -> None:
     with compile_hastily(job.small):
         posterior = job.posterior
         if isinstance(posterior, Batch):
-            return job.show(lambda: posterior.to_dict(quantiles), lambda: describe_batch(posterior, posterior.summary(quantiles)))
+            return job.show(
+                lambda: posterior.to_dict(quantiles), lambda: describe_batch(posterior, posterior.summary(quantiles))
+            )
         posterior.table(quantiles)
         warnings = prior_warnings(posterior)
     if job.as_json:
@@ -100,7 +102,9 @@ def describe_batch(results: Any, table: Any) -> str:
 def _show_result(job: Job, result: Any, heading: Callable[[], str], drop: Iterable[str] = ()) -> None:
     """Print a check or a leave-one-out, below any warning about the posterior that it rests on."""
     if isinstance(job.posterior, Batch):
-        return job.show(result.to_dict, lambda: describe_batch(result, result.summary().drop(columns=list(drop), errors="ignore")))
+        return job.show(
+            result.to_dict, lambda: describe_batch(result, result.summary().drop(columns=list(drop), errors="ignore"))
+        )
     warnings = [*job.posterior.diagnostics["warnings"], *getattr(result, "warnings", ())]
 
     def text() -> str:

@@ -101,7 +101,11 @@ class Config(Section, frozen=True):
 
 
 def _without_none(raw: dict[str, Any]) -> dict[str, Any]:
-    return {key: _without_none(value) if isinstance(value, dict) else value for key, value in raw.items() if value is not None}
+    return {
+        key: _without_none(value) if isinstance(value, dict) else value
+        for key, value in raw.items()
+        if value is not None
+    }
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -119,7 +123,9 @@ def convert(raw: Any, kind: type[T]) -> T:
         return msgspec.convert(raw, kind)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).replace("`", "'").partition(" - at '$.")
-        problem = problem.replace("Object contains unknown field", "unknown key").replace("Object missing required field", "missing key")
+        problem = problem.replace("Object contains unknown field", "unknown key").replace(
+            "Object missing required field", "missing key"
+        )
         raise InputError(f"{key.removesuffix(chr(39))}: {problem}" if key else problem) from None
 
 

@@ -86,7 +86,12 @@ def run_study(raw: dict[str, Any], config: Path, out: Path | None, overwrite: bo
     _write(out / _MARKER, msgspec.json.encode({"format": 1, "config": study}))
     (out / "points").mkdir(exist_ok=True)
 
-    plan = [(sweep, platform, value) for sweep in study.study for platform in sweep.platforms or [study.device] for value in sweep.values]
+    plan = [
+        (sweep, platform, value)
+        for sweep in study.study
+        for platform in sweep.platforms or [study.device]
+        for value in sweep.values
+    ]
     rows, skipped = [], {}
     with show_progress():
         for sweep, platform, value in track(plan, "Points"):
@@ -97,11 +102,19 @@ def run_study(raw: dict[str, Any], config: Path, out: Path | None, overwrite: bo
             if overwrite or not path.exists():
                 done = _measure(request, sweep.at(value).devices)
                 if done.returncode:
-                    reason = (done.stderr.decode(errors="replace").strip().splitlines() or ["the process was killed"])[-1]
+                    reason = (done.stderr.decode(errors="replace").strip().splitlines() or ["the process was killed"])[
+                        -1
+                    ]
                     skipped[sweep.name, platform] = f"{sweep.name} on {platform}, from {sweep.vary} = {value}: {reason}"
                     continue
                 _write(path, done.stdout)
-            described = {"sweep": sweep.name, "work": sweep.work, "model": sweep.model, "vary": sweep.vary, "value": value}
+            described = {
+                "sweep": sweep.name,
+                "work": sweep.work,
+                "model": sweep.model,
+                "vary": sweep.vary,
+                "value": value,
+            }
             rows.append(described | msgspec.json.decode(path.read_bytes()))
     if not rows:
         raise InputError(f"No point could be measured. {next(iter(skipped.values()))}")
@@ -113,8 +126,14 @@ def run_study(raw: dict[str, Any], config: Path, out: Path | None, overwrite: bo
 
 
 def _measure(request: bytes, devices: int) -> subprocess.CompletedProcess[bytes]:
-    environment = os.environ | {"JAXHIER_CACHE": "", "JAX_NUM_CPU_DEVICES": str(devices), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return subprocess.run([sys.executable, "-m", "jaxhier.app.measure"], input=request, capture_output=True, env=environment, check=False)
+    environment = os.environ | {
+        "JAXHIER_CACHE": "",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    return subprocess.run(
+        [sys.executable, "-m", "jaxhier.app.measure"], input=request, capture_output=True, env=environment, check=False
+    )
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -17,12 +17,9 @@ CREDITS: dict[str, str] = {
     ),
     "eight_schools": "Rubin (1981); Gelman et al., Bayesian Data Analysis, 3rd ed., section 5.5.",
     "polls_2016": (
-        "Seven national polls of the 2016 US presidential election: "
-        "Clinton's lead and the margin of error, in points."
+        "Seven national polls of the 2016 US presidential election: Clinton's lead and the margin of error, in points."
     ),
-    "rat_tumors": (
-        "Tarone (1982), Biometrics 38:215-220; Gelman et al., Bayesian Data Analysis, 3rd ed., table 5.1."
-    ),
+    "rat_tumors": ("Tarone (1982), Biometrics 38:215-220; Gelman et al., Bayesian Data Analysis, 3rd ed., table 5.1."),
 }
 
 

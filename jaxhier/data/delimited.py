@@ -26,9 +26,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 
 
-def read_delimited(
-    content: bytes, name: str, wanted: Set[str], decimal: Mark | None, encoding: str | None
-) -> Sheet:
+def read_delimited(content: bytes, name: str, wanted: Set[str], decimal: Mark | None, encoding: str | None) -> Sheet:
     """The table in the bytes of a text file."""
     try:
         codec = codecs.lookup(encoding or "utf-8").name

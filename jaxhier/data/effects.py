@@ -125,16 +125,12 @@ def _uncorrected(y: Floats, variance: Floats) -> Estimate:
     return y, variance, np.zeros(y.shape, bool)
 
 
-def _mean_difference(
-    mean_t: Floats, sd_t: Floats, n_t: Floats, mean_c: Floats, sd_c: Floats, n_c: Floats
-) -> Estimate:
+def _mean_difference(mean_t: Floats, sd_t: Floats, n_t: Floats, mean_c: Floats, sd_c: Floats, n_c: Floats) -> Estimate:
     _require_spreads(sd_t, n_t, sd_c, n_c)
     return _uncorrected(mean_t - mean_c, sd_t**2 / n_t + sd_c**2 / n_c)
 
 
-def _hedges_g(
-    mean_t: Floats, sd_t: Floats, n_t: Floats, mean_c: Floats, sd_c: Floats, n_c: Floats
-) -> Estimate:
+def _hedges_g(mean_t: Floats, sd_t: Floats, n_t: Floats, mean_c: Floats, sd_c: Floats, n_c: Floats) -> Estimate:
     from scipy.special import poch
 
     _require_spreads(sd_t, n_t, sd_c, n_c)

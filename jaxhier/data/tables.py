@@ -74,9 +74,7 @@ def _content(source: str | Path) -> bytes:
     try:
         return path.read_bytes()
     except FileNotFoundError:
-        raise InputError(
-            f"there is no file {source}; the bundled data sets are {', '.join(CREDITS)}"
-        ) from None
+        raise InputError(f"there is no file {source}; the bundled data sets are {', '.join(CREDITS)}") from None
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror}") from None
 
@@ -97,9 +95,7 @@ def _read_file(
 class _Contents:
     """A sheet's columns under our names, shared by a table and all of its parts."""
 
-    def __init__(
-        self, sheet: Sheet, mapping: Mapping[str, str], expected: Set[str], digest: Callable[[], str]
-    ) -> None:
+    def __init__(self, sheet: Sheet, mapping: Mapping[str, str], expected: Set[str], digest: Callable[[], str]) -> None:
         self.sheet, self.digest = sheet, digest
         self.named = [column for column in sheet.columns if column.header]
         self.by_key: dict[str, list[Column]] = {}
@@ -119,9 +115,7 @@ class _Contents:
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(
-                f"{self.sheet.name} has {len(found)} columns headed {name!r}; rename all but one"
-            )
+            raise InputError(f"{self.sheet.name} has {len(found)} columns headed {name!r}; rename all but one")
         headers = ", ".join(repr(column.header) for column in self.named)
         raise InputError(
             f"{self.sheet.name} has no column {name!r}; its headers are {headers}. "
@@ -133,11 +127,7 @@ class _Contents:
             return self.column("group")
         excluded = {column for name in exclude for column in self.by_key.get(header_key(name), [])}
         names = self.row_names
-        if (
-            names
-            and (names.header or names.is_text)
-            and header_key(names.header) not in map(header_key, exclude)
-        ):
+        if names and (names.header or names.is_text) and header_key(names.header) not in map(header_key, exclude):
             return names
         texts = [column for column in self.named if column not in excluded | self.values and column.is_text]
         if len(texts) == 1:
@@ -246,9 +236,7 @@ class Table:
     def _error(self, index: int, header: str, problem: str) -> InputError:
         row, labels = self._row(index), self._contents.label_column(())
         label = f" ({labels.texts[row]})" if labels and labels.texts[row] else ""
-        return InputError(
-            f"{self.name}, {self._contents.sheet.place(row)}{label}, column {header!r}: {problem}"
-        )
+        return InputError(f"{self.name}, {self._contents.sheet.place(row)}{label}, column {header!r}: {problem}")
 
     def _refuse_total(self) -> None:
         """A closing row of sums would pass for one more group, and count every observation twice."""

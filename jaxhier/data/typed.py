@@ -16,9 +16,7 @@ from jaxhier.data.notation import Mark, Notation
 from jaxhier.errors import InputError
 
 
-def read_workbook(
-    content: bytes, name: str, wanted: Set[str], decimal: Mark | None, sheet: str | None
-) -> Sheet:
+def read_workbook(content: bytes, name: str, wanted: Set[str], decimal: Mark | None, sheet: str | None) -> Sheet:
     """The table on the named sheet of a workbook, else on the only sheet that could hold it."""
     tabs = _tabs(content, name, sheet)
     tops = {title: [list(map(cell_text, row)) for row in rows[:SAMPLE]] for title, rows in tabs.items()}

@@ -81,9 +81,7 @@ class Batch(Mapping[Hashable, Posterior]):
                 if isinstance(place, Posterior)
             }
             for grid, keys in track(self.grids, "Summaries"):
-                for key, summary in zip(
-                    keys, summarise(grid, [self.models[key] for key in keys], levels), strict=True
-                ):
+                for key, summary in zip(keys, summarise(grid, [self.models[key] for key in keys], levels), strict=True):
                     summaries[key] = summary
                     if not summary.error <= WORST_QUANTILE_ERROR:
                         self.errors[key] = unconverged(grid, summary.error)
@@ -97,11 +95,7 @@ class Batch(Mapping[Hashable, Posterior]):
         blank = np.full((1, len(columns)), np.nan)
         blocks = [tables.get(key, blank) for key in self.order]
         sizes = [len(block) for block in blocks]
-        names = [
-            name
-            for key in self.order
-            for name in (quantity_names(self.models[key]) if key in tables else [None])
-        ]
+        names = [name for key in self.order for name in (quantity_names(self.models[key]) if key in tables else [None])]
         frame = pd.DataFrame(np.concatenate(blocks), columns=columns, copy=False)
         frame.insert(0, "dataset", pd.Index(self.order, tupleize_cols=False).repeat(sizes))
         frame.insert(1, "quantity", names)

@@ -68,15 +68,11 @@ class Target(NamedTuple):
 
     def sample(self, key: Array, points: Point) -> Array:
         """One draw of each case on the real line for each of the points, which have no `root`."""
-        located = jax.vmap(lambda point: self.model.coefficients(point).mean[jnp.maximum(self.kind, 0)])(
-            points
-        )
+        located = jax.vmap(lambda point: self.model.coefficients(point).mean[jnp.maximum(self.kind, 0)])(points)
         return jnp.where(self.kind >= 0, located, jax.vmap(self.effect)(points).sample(key))
 
 
 def leading_cases(model: Model) -> tuple[Model, np.ndarray]:
     """Each of the model's coefficients, then a new group."""
     count = 1 + max(hyper.coefficient for hyper in model.hyper.values())
-    return model.new_group().take(np.zeros(count + 1, int), labelled=False), np.append(
-        np.arange(count), NEW_GROUP
-    )
+    return model.new_group().take(np.zeros(count + 1, int), labelled=False), np.append(np.arange(count), NEW_GROUP)

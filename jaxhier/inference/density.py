@@ -27,11 +27,7 @@ def log_posterior(model: Model, point: Any) -> Array:
 def evaluate_grid(model: Model, first_axis: ArrayLike, second_axis: ArrayLike) -> Array:
     """`log_posterior` on the outer product of two axes, with shape (len(first_axis), len(second_axis))."""
     require_float64("evaluate_grid")
-    if (
-        np.ndim(first_axis) != 1
-        or np.ndim(second_axis) != 1
-        or not (np.size(first_axis) and np.size(second_axis))
-    ):
+    if np.ndim(first_axis) != 1 or np.ndim(second_axis) != 1 or not (np.size(first_axis) and np.size(second_axis)):
         raise InputError("evaluate_grid takes two one-dimensional axes, neither of them empty.")
     if len(model.columns) > 2:
         raise InputError("A model with covariates has no two-dimensional grid; use log_posterior.")
@@ -52,9 +48,7 @@ def _evaluate_grid(model: Model, locations: Array, spreads: Array) -> Array:
 
 def require_float64(name: str) -> None:
     if not jax.config.jax_enable_x64:
-        raise RuntimeError(
-            f'{name} is wrong in float32. Call jax.config.update("jax_enable_x64", True) at start-up.'
-        )
+        raise RuntimeError(f'{name} is wrong in float32. Call jax.config.update("jax_enable_x64", True) at start-up.')
 
 
 class Density(NamedTuple):

@@ -115,9 +115,7 @@ def _collected(rows: slice, results: Any) -> tuple[slice, Any]:
     return rows, jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.stop - rows.start], results)
 
 
-def _mapped(
-    items: Any, shared: tuple, kernel: Callable[..., Any], options: tuple, cost: int, pool: tuple
-) -> Any:
+def _mapped(items: Any, shared: tuple, kernel: Callable[..., Any], options: tuple, cost: int, pool: tuple) -> Any:
     def local(items: Any, shared: tuple) -> Any:
         results = chunked_map(lambda item: kernel(item, *shared, **dict(options)), items, cost)
         return jax.lax.all_gather(results, "items", tiled=True) if pool else results
@@ -126,6 +124,4 @@ def _mapped(
         return local(items, shared)
     split, whole = PartitionSpec("items"), PartitionSpec()
     mesh = Mesh(np.array(pool), ("items",))
-    return jax.shard_map(local, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(
-        items, shared
-    )
+    return jax.shard_map(local, mesh=mesh, in_specs=(split, whole), out_specs=whole, check_vma=False)(items, shared)

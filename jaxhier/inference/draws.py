@@ -53,12 +53,8 @@ def _between_rows(grid: Grid, position: np.ndarray, level: np.ndarray) -> np.nda
     curves, location = grid.location_curves(0), np.zeros(len(level))
     frame: Any = grid.rows.frame
     for row in range(4):
-        weight = np.prod(
-            [(index - first - other) / (row - other) for other in range(4) if other != row], axis=0
-        )
-        location += (
-            weight * select(frame, (0, first + row)).at(curves.inverse(level, first + row))[0]
-        )
+        weight = np.prod([(index - first - other) / (row - other) for other in range(4) if other != row], axis=0)
+        location += weight * select(frame, (0, first + row)).at(curves.inverse(level, first + row))[0]
     return location
 
 

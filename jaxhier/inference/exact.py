@@ -29,9 +29,7 @@ class GridPosterior(Posterior):
     @precise
     def of(cls, model: Model) -> "GridPosterior":
         if not model.gridded:
-            raise InputError(
-                f"{type(model).__name__} has too many hyperparameters for a grid; use the method hmc."
-            )
+            raise InputError(f"{type(model).__name__} has too many hyperparameters for a grid; use the method hmc.")
         (outcome,) = solve(model.hyper, [Problem.of(model)])
         if not isinstance(outcome, Grid):
             raise outcome[1]
@@ -116,13 +114,9 @@ class WindowPosterior(GridPosterior):
     def diagnostics(self) -> dict[str, Any]:
         diagnostics, warnings = super().diagnostics, []
         if self.mass_outside > 1e-3:
-            warnings.append(
-                f"The window cuts off {self.mass_outside:.2%} of the posterior. Widen it, or leave it out."
-            )
+            warnings.append(f"The window cuts off {self.mass_outside:.2%} of the posterior. Widen it, or leave it out.")
         if diagnostics["error"] > 0.05:
-            warnings.append(
-                "The grid is too coarse for this posterior. Raise the resolution, or leave out the window."
-            )
+            warnings.append("The grid is too coarse for this posterior. Raise the resolution, or leave out the window.")
         sizes = [len(self.grid.location_axis), self.grid.shape[0]]
         return diagnostics | {
             "converged": not warnings,

@@ -136,9 +136,7 @@ class Grid:
     @cached_property
     def points(self) -> Point:
         """Every node. Their weights are `weight[..., None] * rows.share`."""
-        return Point(
-            self.rows.location, np.broadcast_to(self.spread[..., None], self.rows.share.shape), self.rows.root
-        )
+        return Point(self.rows.location, np.broadcast_to(self.spread[..., None], self.rows.share.shape), self.rows.root)
 
     def spread_curves(self) -> Curves:
         return Curves.through(self.weight)
@@ -173,14 +171,10 @@ class Grid:
         noise = np.pad(np.nan_to_num(1e-15 * np.abs(mean) / sd), [(0, 0), (1, 0)])
         terms = np.where(noise[..., None] < 1, np.nan_to_num(terms), 0)
         smooth = terms.copy()  # where only the mean exists, its integrand is the signed deviation
-        signs = np.nan_to_num(
-            self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5)
-        )
+        signs = np.nan_to_num(self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5))
         smooth[:, 1:] *= np.where(self.problem.orders[..., None] == 1, signs.transpose(0, 2, 1), 1)
         half, quarter = (np.maximum(aliasing(smooth, stride) - noise, 1e-300) for stride in (2, 4))
-        across = half * np.clip(half / quarter, TOLERANCE / _HALF_RULE_TOLERANCE, 1) + terms[
-            ..., [0, -1]
-        ].sum(axis=-1)
+        across = half * np.clip(half / quarter, TOLERANCE / _HALF_RULE_TOLERANCE, 1) + terms[..., [0, -1]].sum(axis=-1)
         if self.shape[1] == 1:
             return across.max(axis=1), np.zeros(len(across))
         share = self.rows.share
@@ -202,9 +196,7 @@ class Grid:
         return dataclasses.replace(self, rows=jax.tree.map(interleave, self.rows, between))
 
     def with_more_nodes(self) -> Self:
-        return dataclasses.replace(
-            self, rows=self.problem.rows(self.frame.at(self.positions)[0], 2 * self.shape[1])
-        )
+        return dataclasses.replace(self, rows=self.problem.rows(self.frame.at(self.positions)[0], 2 * self.shape[1]))
 
 
 def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[Grid | Failure]:
@@ -234,9 +226,7 @@ def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[G
             ~(across <= TOLERANCE) | [rows < least[index] for index in grid.problem.index.tolist()]
         )
         hopeless = (few_nodes & (nodes >= _MOST_NODES)) | (few_rows & (rows >= MOST_ROWS))
-        for index, error in zip(
-            grid.problem.index[hopeless], np.maximum(across, within)[hopeless], strict=True
-        ):
+        for index, error in zip(grid.problem.index[hopeless], np.maximum(across, within)[hopeless], strict=True):
             yield int(index), unconverged(grid, error)
         if (done := ~few_nodes & ~few_rows).any():
             yield grid.take(done)

@@ -140,6 +140,7 @@ def _sample(
         step_size=0.1 if joint else _STEP_SIZE,
         adapt_step_size=warmup > 0,
         adapt_mass_matrix=joint,
+        target_accept_prob=0.8 if joint else 0.9,
         trajectory_length=_TRAJECTORY,
         max_tree_depth=10 if joint else 6,
         rng_key=jax.random.key(seed, impl="philox2x32"),  # compiles a second sooner than the default

@@ -42,7 +42,9 @@ class _Work(NamedTuple):
         return _Work(self.rows[chosen], (np.cumsum(kept) - 1)[self.owner[chosen]], self.sets[kept]), kept
 
 
-def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, record: Callable[..., None], *inputs: np.ndarray) -> None:
+def _run(
+    kernel: Any, cases: Cases, work: _Work, nodes: Nodes, record: Callable[..., None], *inputs: np.ndarray
+) -> None:
     """Apply a kernel in chunks of one data set's cases. `record` takes positions in `work` and their results.
 
     Each of the `inputs` has a column for each case.
@@ -91,7 +93,10 @@ def _score_nodes(grid: Grid, stride: np.ndarray, count: int, least_tail: float) 
 
 
 class _Question(NamedTuple):
-    """A kernel, its arguments, and what stores its results for some cases and gives their two errors in sd."""
+    """A kernel, its arguments, and what stores its results for some cases.
+
+    `store` gives, in posterior sd, their two estimated errors and how far they are from those it held before.
+    """
 
     kernel: Any
     arguments: tuple
@@ -99,12 +104,19 @@ class _Question(NamedTuple):
     store: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def ask(self, cases: Cases, work: _Work, nodes: Nodes) -> np.ndarray:
-        errors = np.empty((2, len(work.rows)))
+        errors = np.empty((3, len(work.rows)))
 
         def record(positions: np.ndarray, found: np.ndarray) -> None:
             errors[:, positions] = self.store(work.rows[positions], found).max(axis=1)
 
-        _run(self.kernel, cases, work, nodes, record, *(np.broadcast_to(x, (len(x), len(cases.kind))) for x in self.arguments))
+        _run(
+            self.kernel,
+            cases,
+            work,
+            nodes,
+            record,
+            *(np.broadcast_to(x, (len(x), len(cases.kind))) for x in self.arguments),
+        )
         return errors
 
 
@@ -123,7 +135,11 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
     pending = [(source, work, stride, 0)]
     while pending:
         grid, work, stride, tier = pending.pop()
-        across, within = question.ask(cases, work, _score_nodes(grid, stride, _NODE_COUNTS[tier], question.least_tail))
+        across, within, change = question.ask(
+            cases, work, _score_nodes(grid, stride, _NODE_COUNTS[tier], question.least_tail)
+        )
+        # A polynomial that is in doubt is a poor judge of itself, so the second must also agree with the first.
+        within = np.maximum(within, change / 3) if tier == 1 else within
         errors[work.rows] = np.maximum(across * TOLERANCE / _HALF_RULE_TOLERANCE, within)
         few_nodes = ~(within <= TOLERANCE) & (tier + 1 < len(_NODE_COUNTS) * refinable) & (grid.shape[1] > 1)
         few_rows = ~few_nodes & ~(across <= _HALF_RULE_TOLERANCE)
@@ -144,18 +160,18 @@ def cdf(source: Grid | Point, cases: Cases, x: np.ndarray) -> tuple[np.ndarray, 
 
     x is on the real line: a vector for all cases, or a matrix with a column for each.
     """
-    out = np.empty((len(x), len(cases.kind)))
+    out = np.zeros((len(x), len(cases.kind)))
 
     def store(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-        out[:, rows] = np.clip(found[0], 0, 1)
-        return found[1:] / _CDF_SCALE
+        change, out[:, rows] = np.abs(found[0] - out[:, rows]), np.clip(found[0], 0, 1)
+        return np.stack([*found[1:], change]) / _CDF_SCALE
 
     return out, _answer(_Question(cdf_kernel, (x.reshape(len(x), -1),), 1e-4, store), source, cases)
 
 
 def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean, sd and quantiles of each case (last axis), and each data set's quantile error in posterior sd."""
-    out = np.empty((2 + len(levels), len(cases.kind)))
+    out = np.zeros((2 + len(levels), len(cases.kind)))
     if isinstance(source, Point):
         nodes = Nodes.at(source)
     else:
@@ -171,13 +187,16 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
         out[1, new[source.problem.orders[np.searchsorted(cases.offsets, new, "right") - 1, -1] < 2]] = np.nan
 
     def store(places: np.ndarray, rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-        x, errors, scale = found[0], found[1:3], found[3]
-        if (effect := cases.template.effect) is Normal:
+        x, scale, effect = found[0], found[3], cases.template.effect
+        if effect is Normal and nodes.weight.shape[2] == 1:  # one node a row: the short way
             out[2 + places, rows] = x
-            return errors / scale
-        (mean, sd), is_effect = out[:2, rows], cases.kind[rows] < 0
-        out[2 + places, rows] = theta = np.where(is_effect, effect.constrain(np.where(x < 1 - FURTHEST, -np.inf, x)), x)
+            return found[[1, 2, 2]] / scale
+        (mean, sd), is_effect, before = out[:2, rows], cases.kind[rows] < 0, out[2 + places, rows]
+        errors = np.stack([*found[1:3], np.abs(x - np.where(is_effect, effect.unconstrain(before), before))])
+        theta = np.where(is_effect, effect.constrain(x), x)
+        out[2 + places, rows] = theta if effect is Normal else np.where(is_effect & (x < 1 - FURTHEST), 0.0, theta)
         moved = (effect.constrain(x + errors) - effect.constrain(x - errors)) / 2
+        moved[2] = np.abs(theta - before)
         return np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(theta - mean) / 2), errors / scale)
 
     scores = np.array([NormalDist().inv_cdf(level) for level in levels])

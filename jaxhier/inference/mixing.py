@@ -37,22 +37,16 @@ class Nodes(NamedTuple):
 
         def blocked(values: np.ndarray, filler: Any) -> np.ndarray:
             used = -(-size // BLOCK) * BLOCK
-            padded = np.concatenate(
-                [values, np.broadcast_to(filler, (count, used - size, *values.shape[2:]))], axis=1
-            )
+            padded = np.concatenate([values, np.broadcast_to(filler, (count, used - size, *values.shape[2:]))], axis=1)
             whole = np.zeros((count, capacity, nodes, BLOCK, *values.shape[3:]))
             whole[:, : used // BLOCK] = padded.reshape(count, -1, BLOCK, *values.shape[2:]).swapaxes(2, 3)
             return whole
 
-        typical = select(
-            points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes))
-        )
+        typical = select(points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes)))
         # A node without weight may lie where the model overflows, and 0 · NaN is not 0.
         spare = jax.tree.map(lambda leaf: leaf[:, None, None], typical)
         unused = lambda leaf: (weight == 0).reshape(weight.shape + (1,) * (leaf.ndim - 3))  # noqa: E731
-        points = jax.tree.map(
-            lambda leaf, filler: blocked(np.where(unused(leaf), filler, leaf), filler), points, spare
-        )
+        points = jax.tree.map(lambda leaf, filler: blocked(np.where(unused(leaf), filler, leaf), filler), points, spare)
         return cls(points, blocked(weight, 0.0), -(-rows // BLOCK), typical)
 
     @classmethod
@@ -84,9 +78,7 @@ def moments_kernel(item: tuple[Target, Nodes]) -> Array:
 def _tail(target: Target, nodes: Nodes, x: Array, level: Array) -> mixtures.Tail:
     def block(part: tuple[Point, Array]) -> Array:
         points, weight = part[0], part[1].sum(axis=0)
-        cdf, density, error = mixtures.row_probability(
-            *jax.vmap(jax.vmap(lambda at: target.score(at, x)))(points)
-        )
+        cdf, density, error = mixtures.row_probability(*jax.vmap(jax.vmap(lambda at: target.score(at, x)))(points))
         terms = jnp.stack([cdf, density, (cdf - level) * _ALTERNATING[:, None, None], error], axis=1)
         return jnp.tensordot(weight, terms, axes=1)
 
@@ -109,7 +101,9 @@ def quantiles_kernel(item: tuple[Target, Nodes, Array, Array]) -> Array:
 
     def powers(point: Point) -> Array:
         centre, sd, lean = target.outline(point)
-        return jnp.stack([centre - origin, (centre - origin) ** 2, sd, lean])
+        # On a logit or a log scale, a heavy tail must not drag the start out of reach of the bulk.
+        gap = centre - origin if target.model.effect is Normal else jnp.clip(centre - origin, -50, 50)
+        return jnp.stack([gap, gap**2, sd, lean])
 
     shift, square, sd, lean = nodes.average(powers, (4, *origin.shape))
     scale = jnp.sqrt(jnp.maximum(square - shift**2, 0) + sd**2)

@@ -85,9 +85,7 @@ def _climb(item: tuple[Array, Array], density: Density, bounds: Array) -> tuple[
         return count + 1, z + move, inner, jnp.abs(move).max()
 
     zero = jnp.zeros_like(start)
-    z = jax.lax.while_loop(
-        lambda s: (s[0] < 300) & (s[3] > 1e-8), step, (0, zero, optimiser.init(zero), 1.0)
-    )[1]
+    z = jax.lax.while_loop(lambda s: (s[0] < 300) & (s[3] > 1e-8), step, (0, zero, optimiser.init(zero), 1.0))[1]
     # Central differences of the gradient compile much faster than its derivative, and serve as well.
     steps = 1e-3 * jnp.eye(len(z))
     values, gradients = jax.lax.map(value_and_grad, z + jnp.vstack([zero, steps, -steps]))

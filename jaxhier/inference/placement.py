@@ -43,14 +43,10 @@ class Placement(NamedTuple):
     least_rows: np.ndarray  # how many rows it takes to step on every peak
 
 
-def place(
-    evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarray, orders: np.ndarray
-) -> Placement:
+def place(evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarray, orders: np.ndarray) -> Placement:
     """`evaluate(data_sets, coordinates)` gives rows; `span` is where each data set's posterior can bend."""
     low, high = span[:, :1], span[:, 1:]
-    inner = -(-int(np.max(high - low) / _LONGEST_STEP + 2 * len(_OUTWARD) + 2) // BLOCK) * BLOCK - 2 * len(
-        _OUTWARD
-    )
+    inner = -(-int(np.max(high - low) / _LONGEST_STEP + 2 * len(_OUTWARD) + 2) // BLOCK) * BLOCK - 2 * len(_OUTWARD)
     x = np.hstack([low - _OUTWARD[::-1], low + (high - low) * np.linspace(0, 1, inner), high + _OUTWARD])
     everyone = np.arange(len(x))
     profile = evaluate(everyone, x)

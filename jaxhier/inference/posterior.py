@@ -68,9 +68,7 @@ class Posterior(ABC):
 
         notes = "".join(f"<p><b>Warning:</b> {escape(note)}</p>" for note in self.diagnostics["warnings"])
         table = self.summary().to_html(max_rows=30, float_format="{:.4g}".format, na_rep="none")
-        return (
-            f"<p>{escape(self.method)} posterior of <code>{escape(repr(self.model))}</code></p>{notes}{table}"
-        )
+        return f"<p>{escape(self.method)} posterior of <code>{escape(repr(self.model))}</code></p>{notes}{table}"
 
     @precise
     def table(self, quantiles: Sequence[float] = LEVELS) -> np.ndarray:
@@ -105,7 +103,9 @@ class Posterior(ABC):
         *hyper, new_group = records(table[: count + 1])
         document: dict[str, Any] = {"hyper": dict(zip(self.model.hyper, hyper, strict=True))}
         if self.model.design is not None:
-            document["coefficients"] = {name: document["hyper"].pop(coefficient_key(name)) for name in self.model.design.names}
+            document["coefficients"] = {
+                name: document["hyper"].pop(coefficient_key(name)) for name in self.model.design.names
+            }
         labelled = zip(self.model.group_labels(groups), records(table[count + 1 :][groups]), strict=True)
         return document | {
             "new_group": new_group,
@@ -153,9 +153,7 @@ class Posterior(ABC):
         return named | ({"theta": values[:, count:]} if groups else {})
 
     @precise
-    def predict(
-        self, covariates: Any, quantiles: Sequence[float] = LEVELS, mean: bool = False
-    ) -> pd.DataFrame:
+    def predict(self, covariates: Any, quantiles: Sequence[float] = LEVELS, mean: bool = False) -> pd.DataFrame:
         """A new group's θ at each row of `covariates` or, with `mean`, the population's mean there."""
         model = self._regression()
         x = model.coding.matrix(covariates)
@@ -174,9 +172,7 @@ class Posterior(ABC):
             raise InputError("This needs a model with covariates.")
         return self.model
 
-    def _linear(
-        self, rows: np.ndarray, quantiles: Sequence[float], index: Any, transform: Any
-    ) -> pd.DataFrame:
+    def _linear(self, rows: np.ndarray, quantiles: Sequence[float], index: Any, transform: Any) -> pd.DataFrame:
         model = self._regression()
         request = [(model.at(rows).replace(reported=rows), np.arange(len(rows)))]
         values = self._describe(request, check_levels(quantiles))
@@ -186,10 +182,7 @@ class Posterior(ABC):
             values[:, 0], values[:, 2:] = weight @ means, transform(values[:, 2:])
             values[:, 1] = np.sqrt(weight @ (means - values[:, 0]) ** 2)
         # A combination has a moment if every coefficient in it does.
-        used = (
-            np.abs(np.linalg.solve(model.to_user.T, rows.T).T * np.diag(model.to_user))
-            > 1e-12 * np.abs(rows).max()
-        )
+        used = np.abs(np.linalg.solve(model.to_user.T, rows.T).T * np.diag(model.to_user)) > 1e-12 * np.abs(rows).max()
         orders = np.where(used, self.orders[-1 - rows.shape[1] : -1], 2).min(axis=1)
         return _frame(without_missing_moments(values, orders), index, quantiles)
 

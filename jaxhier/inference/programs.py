@@ -59,7 +59,7 @@ def _translate(distribution: Any) -> dist.Distribution:
         case own.Gamma(shape, log_rate):
             return dist.Gamma(shape, jnp.exp(log_rate))
         case own.Binomial(n, logit):
-            return dist.Binomial(jnp.asarray(n, int), logits=logit)
+            return dist.Binomial(n.astype(int), logits=logit)
         case own.Poisson(mean):
             return dist.Poisson(mean)
     raise TypeError(f"NumPyro has no counterpart of {type(distribution).__name__}.")

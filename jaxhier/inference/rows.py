@@ -53,16 +53,12 @@ def evaluate_rows(item: tuple[Density, Array, Array], nodes: int) -> Row:
     density, spreads, order = item
     if density.collapsible:
         return chunked_map(lambda spread: _collapsed_row(density, spread), spreads, density.cost)
-    return chunked_map(
-        lambda spread: _sampled_row(density, spread, order, nodes), spreads, density.cost * nodes
-    )
+    return chunked_map(lambda spread: _sampled_row(density, spread, order, nodes), spreads, density.cost * nodes)
 
 
 def _collapsed_row(density: Density, spread: Array) -> Row:
     log_mass, point = density.collapse(spread)
-    return finish_row(
-        density.model, log_mass, Point(point.location[None], spread, point.root[None]), jnp.ones(1), None
-    )
+    return finish_row(density.model, log_mass, Point(point.location[None], spread, point.root[None]), jnp.ones(1), None)
 
 
 def _sampled_row(density: Density, spread: Array, order: Array, nodes: int) -> Row:
@@ -77,9 +73,7 @@ def _sampled_row(density: Density, spread: Array, order: Array, nodes: int) -> R
         jnp.append(probes, centre)
     )
     distance = jnp.abs(means[:-1] - means[-1])
-    lift = order * jnp.nan_to_num(
-        jnp.log(distance / jnp.maximum(distance[0], distance[len(_PROBES)])), posinf=1e4
-    )
+    lift = order * jnp.nan_to_num(jnp.log(distance / jnp.maximum(distance[0], distance[len(_PROBES)])), posinf=1e4)
     fall = (peak - log_density(probes) - jnp.maximum(lift, 0)).reshape(2, -1)
     left, right = unit * jax.vmap(lambda fall: _reach(fall, 21.0 + nodes.bit_length()))(fall)
 
@@ -89,9 +83,7 @@ def _sampled_row(density: Density, spread: Array, order: Array, nodes: int) -> R
     top = jnp.maximum(values.max(), -1e300)
     mass = jnp.exp(values - top) * stretch / nodes
     point = Point(locations, spread, jnp.zeros(nodes))
-    return finish_row(
-        density.model, top + jnp.log(mass.sum()), point, jnp.nan_to_num(mass / mass.sum()), frame
-    )
+    return finish_row(density.model, top + jnp.log(mass.sum()), point, jnp.nan_to_num(mass / mass.sum()), frame)
 
 
 def finish_row(model: Any, log_mass: Array, nodes: Point, share: Array, frame: Frame | None) -> Row:
@@ -126,14 +118,8 @@ def _climb(log_density: Callable[[Array], Array], start: Array) -> tuple[Array, 
 
 def _reach(fall: Array, depth: float) -> Array:
     """The distance at which the log density has fallen by `depth`, from its falls at the probes."""
-    outside = jnp.clip(
-        jnp.max(jnp.where(fall < depth, np.arange(1, len(_PROBES) + 1), 0)), 1, len(_PROBES) - 1
-    )
+    outside = jnp.clip(jnp.max(jnp.where(fall < depth, np.arange(1, len(_PROBES) + 1), 0)), 1, len(_PROBES) - 1)
     log_fall, log_probe = jnp.log(jnp.clip(fall, 1.0, 1e30)), jnp.log(_PROBES)
-    part = (np.log(depth) - log_fall[outside - 1]) / jnp.maximum(
-        log_fall[outside] - log_fall[outside - 1], 1e-3
-    )
+    part = (np.log(depth) - log_fall[outside - 1]) / jnp.maximum(log_fall[outside] - log_fall[outside - 1], 1e-3)
     furthest = jnp.where(outside == len(_PROBES) - 1, 20, 1)
-    return jnp.exp(
-        log_probe[outside - 1] + jnp.clip(part, 0, furthest) * (log_probe[outside] - log_probe[outside - 1])
-    )
+    return jnp.exp(log_probe[outside - 1] + jnp.clip(part, 0, furthest) * (log_probe[outside] - log_probe[outside - 1]))

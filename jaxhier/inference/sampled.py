@@ -50,7 +50,9 @@ class SampledPosterior(Posterior):
     @cached_property
     def hyper_draws(self) -> dict[str, np.ndarray]:
         """Each hyperparameter and a new group, with shape (chains, draws)."""
-        return {name: values.reshape(self.shape) for name, values in self.complete(self._flat, self.seed, False).items()}
+        return {
+            name: values.reshape(self.shape) for name, values in self.complete(self._flat, self.seed, False).items()
+        }
 
     def _stream(self, request: Request) -> Iterator[np.ndarray]:
         """Draws of runs of cases on their own scales, with shape (cases, draws)."""
@@ -113,20 +115,26 @@ class ChainPosterior(SampledPosterior):
         watched = np.stack(list(self.coordinates.values()), axis=-1)
         if self.effects is not None:
             watched = np.concatenate([watched, self.effects], axis=-1)
-        measures = {"rhat": chains.rhat, "ess_bulk": chains.ess_bulk, "ess_tail": chains.ess_tail, "mcse_mean": chains.mcse_mean}
+        measures = {
+            "rhat": chains.rhat,
+            "ess_bulk": chains.ess_bulk,
+            "ess_tail": chains.ess_tail,
+            "mcse_mean": chains.mcse_mean,
+        }
         found = {name: measure(watched) for name, measure in measures.items()}
         rhat, bulk, tail = found["rhat"].max(), found["ess_bulk"].min(), found["ess_tail"].min()
         divergences = int(self.statistics["diverging"].sum())
         scores = {} if self.exact is None else audit.chain_errors(self.exact.grid, self.hyper_draws, self.points.spread)
 
-        problems = [f"{divergences} transitions diverged"] if divergences else []
+        problems = [f"{divergences} of the transitions diverged"] if divergences else []
         if not rhat <= _MOST_RHAT:
             problems.append(f"R-hat is {rhat:.3f}, above {_MOST_RHAT}")
         if not min(bulk, tail) >= _LEAST_ESS:
             problems.append(f"the effective sample size is {min(bulk, tail):.0f}, below {_LEAST_ESS}")
         if scores and not abs(scores[worst := max(scores, key=lambda name: abs(scores[name]))]) <= audit.MOST_ERRORS:
             problems.append(f"the chains' {worst} is {abs(scores[worst]):.1f} Monte Carlo errors from the grid's")
-        advice = "Take more draws" if self.settings.form == "marginal" else "Use the marginal form"
+        advice = "Take more warm-up steps" if divergences else "Take more draws"
+        advice = advice if self.settings.form == "marginal" else "Use the marginal form"
         return {
             "method": self.method,
             "converged": not problems,

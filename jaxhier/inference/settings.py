@@ -50,15 +50,14 @@ class Settings:
 def window_axes(window: Any, resolution: Any) -> tuple[np.ndarray, np.ndarray]:
     """The two axes of a window, ends included."""
     try:
-        bounds, counts = np.array(window, float).reshape(2, 2), np.broadcast_to(512 if resolution is None else resolution, 2).tolist()
-    except (TypeError, ValueError):
-        raise InputError(
-            "A window is ((low, high), (low, high)), and a resolution one or two counts."
-        ) from None
-    if not np.all(np.isfinite(bounds) & (bounds[:, :1] < bounds[:, 1:])) or np.abs(bounds[1]).max() > 300:
-        raise InputError(
-            f"Each side of a window needs finite low < high, with the spread within ±300; got {window}."
+        bounds, counts = (
+            np.array(window, float).reshape(2, 2),
+            np.broadcast_to(512 if resolution is None else resolution, 2).tolist(),
         )
+    except (TypeError, ValueError):
+        raise InputError("A window is ((low, high), (low, high)), and a resolution one or two counts.") from None
+    if not np.all(np.isfinite(bounds) & (bounds[:, :1] < bounds[:, 1:])) or np.abs(bounds[1]).max() > 300:
+        raise InputError(f"Each side of a window needs finite low < high, with the spread within ±300; got {window}.")
     for count in counts:
         limits.require("grid points on one axis", count, least=4)
     limits.require("grid points", math.prod(counts))

@@ -24,7 +24,9 @@ def _summit(model: Model) -> tuple[Mode, Problem]:
     grid = GridPosterior.of(model).grid if model.gridded else None
     mode = find_mode(model, grid)
     if not mode.converged:
-        raise ConvergenceError("The posterior has no clear mode: it may lie on a bound of the prior. Use another method.")
+        raise ConvergenceError(
+            "The posterior has no clear mode: it may lie on a bound of the prior. Use another method."
+        )
     return mode, Problem.of(model) if grid is None else select(grid.problem, 0)
 
 

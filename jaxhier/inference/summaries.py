@@ -25,14 +25,8 @@ class Summary(NamedTuple):
 
 def check_levels(levels: Any) -> np.ndarray:
     array = np.atleast_1d(np.asarray(levels, float))
-    if (
-        array.ndim != 1
-        or not len(array)
-        or not np.all(np.minimum(array, 1 - array) >= _SMALLEST_TAIL * 0.999)
-    ):
-        raise InputError(
-            f"Quantiles must be probabilities from 0.000001 to 0.999999, such as 0.025; got {levels}."
-        )
+    if array.ndim != 1 or not len(array) or not np.all(np.minimum(array, 1 - array) >= _SMALLEST_TAIL * 0.999):
+        raise InputError(f"Quantiles must be probabilities from 0.000001 to 0.999999, such as 0.025; got {levels}.")
     return array
 
 
@@ -40,9 +34,7 @@ def column_names(levels: Any) -> list[str]:
     return ["mean", "sd", *(f"q{100 * level:.10g}" for level in levels)]
 
 
-def hyper_values(
-    hyper: Mapping[str, Hyper], spread: np.ndarray, coefficients: np.ndarray
-) -> dict[str, np.ndarray]:
+def hyper_values(hyper: Mapping[str, Hyper], spread: np.ndarray, coefficients: np.ndarray) -> dict[str, np.ndarray]:
     """Draws, or quantiles, of each hyperparameter from those of the spread and (first axis) the coefficients."""
     return {
         name: transform(spread if axis == "spread" else coefficients[coefficient])

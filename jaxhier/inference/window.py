@@ -73,9 +73,7 @@ def evaluate_window(model: Model, problem: Problem, locations: np.ndarray, sprea
     parts, log_columns = [], np.full(len(locations), -np.inf)
     fetch = lambda items: (spreads[blocks[items]], real[items])  # noqa: E731
     shared = model, model.new_group(), locations
-    for _, (*part, columns) in stream_items(
-        _rows, fetch, len(blocks), *shared, chunk=1, cost=1, title="Grid"
-    ):
+    for _, (*part, columns) in stream_items(_rows, fetch, len(blocks), *shared, chunk=1, cost=1, title="Grid"):
         parts.append(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), part))
         log_columns = np.logaddexp(log_columns, np.logaddexp.reduce(columns))
     if not np.isfinite(log_columns.max()):
@@ -87,9 +85,7 @@ def evaluate_window(model: Model, problem: Problem, locations: np.ndarray, sprea
     return Window(model.hyper, problem, frame, rows, row_cdf, locations, weight / weight.sum())
 
 
-def _rows(
-    item: tuple[Array, Array], model: Model, new_group: Model, locations: Array
-) -> tuple[Row, Array, Array]:
+def _rows(item: tuple[Array, Array], model: Model, new_group: Model, locations: Array) -> tuple[Row, Array, Array]:
     spreads, real = item
     table = jnp.nan_to_num(evaluate_grid(model, locations, spreads), nan=-jnp.inf, neginf=-jnp.inf)
     step, column = (locations[-1] - locations[0]) / (len(locations) - 1), jnp.arange(len(locations))
@@ -101,20 +97,14 @@ def _rows(
         first, last = jnp.argmax(share > 1e-15), len(share) - 1 - jnp.argmax(share[::-1] > 1e-15)
         offset, extent = column - first, last + 1 - first
         bins = jnp.clip(offset * _BINS // extent, 0, _BINS - 1)
-        total, linear, square = (
-            jax.ops.segment_sum(share * offset**power, bins, _BINS) for power in range(3)
-        )
+        total, linear, square = (jax.ops.segment_sum(share * offset**power, bins, _BINS) for power in range(3))
         mean = linear / jnp.maximum(total, 1e-300)
         sd = jnp.sqrt(jnp.maximum(square / jnp.maximum(total, 1e-300) - mean**2, 0))
-        nodes = Point(
-            locations[first] + step * jnp.append(mean - sd, mean + sd), spread, jnp.zeros(2 * _BINS)
-        )
+        nodes = Point(locations[first] + step * jnp.append(mean - sd, mean + sd), spread, jnp.zeros(2 * _BINS))
         edges = first + extent * jnp.arange(1, 2 * _BINS + 1) / (2 * _BINS)
         cdf = jnp.interp(edges, jnp.arange(len(share) + 1), jnp.cumulative_sum(share, include_initial=True))
         frame = _cells(locations, first, last, jnp)
-        return finish_row(
-            new_group, top + jnp.log(mass.sum() * step), nodes, jnp.tile(total, 2) / 2, frame
-        ), cdf
+        return finish_row(new_group, top + jnp.log(mass.sum() * step), nodes, jnp.tile(total, 2) / 2, frame), cdf
 
     return *jax.vmap(row, (1, 0))(table, spreads), jax.nn.logsumexp(jnp.where(real, table, -jnp.inf), axis=1)
 

@@ -56,9 +56,7 @@ class BetaBinomial(Model):
         y, n = validation.columns(y=y, n=n)
         validation.require_counts("y", y)
         validation.require_counts("n", n)
-        validation.require(
-            y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?"
-        )
+        validation.require(y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?")
         priors = specs.parse_all(self.name, mean_prior=mean_prior, concentration_prior=concentration_prior)
         super().__init__(
             y=y,
@@ -144,14 +142,10 @@ class BetaBinomial(Model):
 
         def interpolated() -> Array:
             tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size), jnp)
-            return interpolate_outer(
-                lambda first, second: outer(tallies, first, second, size), locations, spreads
-            )
+            return interpolate_outer(lambda first, second: outer(tallies, first, second, size), locations, spreads)
 
         # Rounding costs each group about 1e-15 · min(α + β, n).
-        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (
-            n.max() <= tally.largest_count(size)
-        )
+        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
         flag = everywhere(jax.lax.stop_gradient(precise))
         return jax.lax.cond(flag, interpolated, lambda: Model.likelihood_table(self, locations, spreads))
 
@@ -175,6 +169,4 @@ class _Tallies(NamedTuple):
 
     def __call__(self, point: Point) -> Array:
         shapes = _shape(point.location * np.array([1.0, -1.0]), point.spread)
-        return jnp.sum(jax.vmap(tally.Tally.__call__)(self.outcomes, shapes)) - self.trials(
-            jnp.exp(point.spread)
-        )
+        return jnp.sum(jax.vmap(tally.Tally.__call__)(self.outcomes, shapes)) - self.trials(jnp.exp(point.spread))

@@ -1,6 +1,6 @@
 """Beta-binomial regression: the logit of each group's population mean is x_j · β."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,15 +27,11 @@ class BetaRegression(Regression, BetaBinomial):
 
     slope_prior: NormalPrior
 
-    def __init__(
-        self, y: Any, n: Any, *, covariates: Any, coefficient_prior: Any = None, **others: Any
-    ) -> None:
+    def __init__(self, y: Any, n: Any, *, covariates: Any, coefficient_prior: Any = None, **others: Any) -> None:
         BetaBinomial.__init__(self, y, n, **others)
         self._add_design(covariates)
         slopes = specs.parse_all(self.name, coefficient_prior=coefficient_prior)
-        vars(self).update(
-            priors={**(self.priors or {}), **slopes}, slope_prior=NormalPrior.of(*slopes.values())
-        )
+        vars(self).update(priors={**(self.priors or {}), **slopes}, slope_prior=NormalPrior.of(*slopes.values()))
 
     @property
     def hyper(self) -> Mapping[str, Hyper]:
@@ -52,9 +48,7 @@ class BetaRegression(Regression, BetaBinomial):
     def finite_moments(self) -> Mapping[str, int]:
         finite, mixed = super().finite_moments(), self.x[(self.y > 0) & (self.y < self.n)]
         # Groups at 0 or n bound a coefficient from one side only.
-        if self.slope_prior.precision == 0 and (
-            not len(mixed) or np.linalg.matrix_rank(mixed) < self.x.shape[1]
-        ):
+        if self.slope_prior.precision == 0 and (not len(mixed) or np.linalg.matrix_rank(mixed) < self.x.shape[1]):
             raise ImproperPosteriorError(
                 f"The posterior may be improper: the {len(mixed)} groups with 0 < y < n are too few, or too alike, "
                 f"to determine the coefficients {', '.join(self.coding.names)} under flat priors. Drop a covariate, or "

@@ -21,17 +21,11 @@ class Design(NamedTuple):
     def of(cls, covariates: Any, size: int) -> "Design":
         """The coding of a DataFrame, or of a mapping from names to columns, with `size` rows."""
         columns = _columns(covariates)
-        levels = {
-            name: None if _is_numeric(values) else _levels(name, values) for name, values in columns.items()
-        }
+        levels = {name: None if _is_numeric(values) else _levels(name, values) for name, values in columns.items()}
         for name, values in columns.items():
             if len(values) != size:
-                raise InputError(
-                    f"There are {size} groups but the covariate {name!r} has {len(values)} values."
-                )
-        limits.require(
-            "covariates", sum(1 if found is None else len(found) - 1 for found in levels.values()), 1
-        )
+                raise InputError(f"There are {size} groups but the covariate {name!r} has {len(values)} values.")
+        limits.require("covariates", sum(1 if found is None else len(found) - 1 for found in levels.values()), 1)
         raw = cls(levels, np.zeros(1), np.ones(1)).matrix(covariates)
         centre, scale = raw.mean(axis=0), np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), 1.0)
         centre[0] = 0
@@ -63,17 +57,13 @@ class Design(NamedTuple):
         columns, coded = _columns(covariates), []
         for name, found in self.levels.items():
             if name not in columns:
-                raise InputError(
-                    f"The covariate {name!r} is missing; the model has {', '.join(self.levels)}."
-                )
+                raise InputError(f"The covariate {name!r} is missing; the model has {', '.join(self.levels)}.")
             if found is None:
                 coded += validation.columns(**{name: columns[name]})
                 continue
             texts = np.array([str(value) for value in columns[name]], object)
             if len(unknown := np.flatnonzero(~np.isin(texts, found))):
-                raise RowError(
-                    int(unknown[0]), name, f"{texts[unknown[0]]!r} is not one of {', '.join(found)}"
-                )
+                raise RowError(int(unknown[0]), name, f"{texts[unknown[0]]!r} is not one of {', '.join(found)}")
             coded += [texts == level for level in found[1:]]
         if len({len(column) for column in coded} - {1}) > 1:
             raise InputError("The covariates must have equal lengths, or be single values.")
@@ -87,18 +77,14 @@ class Design(NamedTuple):
                 columns[name], at = raw[:, at], at + 1
             else:
                 indicators, at = raw[:, at : at + len(found) - 1], at + len(found) - 1
-                columns[name] = np.array(found, object)[
-                    np.rint(indicators @ np.arange(1, len(found))).astype(int)
-                ]
+                columns[name] = np.array(found, object)[np.rint(indicators @ np.arange(1, len(found))).astype(int)]
         return columns
 
     def _refuse_collinear(self, matrix: np.ndarray) -> None:
         triangle = np.linalg.qr(matrix, mode="r")
         for column in np.flatnonzero(np.abs(np.diag(triangle)) < 1e-7 * len(matrix) ** 0.5)[:1]:
             weights = np.linalg.solve(triangle[:column, :column], triangle[:column, column])
-            others = [
-                repr(name) for name, weight in zip(self.names, weights, strict=False) if abs(weight) > 1e-6
-            ]
+            others = [repr(name) for name, weight in zip(self.names, weights, strict=False) if abs(weight) > 1e-6]
             cause = f"is collinear with {' and '.join(others)}" if others else "is the same for every group"
             raise InputError(
                 f"The covariate {self.names[column]!r} {cause}, so its effect cannot be told apart. Drop it."
@@ -118,9 +104,7 @@ def _columns(covariates: Any) -> dict[str, np.ndarray]:
 
 
 def _is_numeric(values: np.ndarray) -> bool:
-    return values.dtype.kind in "biuf" or not all(
-        isinstance(value, str) or _is_missing(value) for value in values
-    )
+    return values.dtype.kind in "biuf" or not all(isinstance(value, str) or _is_missing(value) for value in values)
 
 
 def _is_missing(value: Any) -> bool:

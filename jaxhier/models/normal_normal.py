@@ -49,9 +49,7 @@ class NormalNormal(Collapsible):
         named = {"se": se, "variance": variance, "margin": margin}
         given = {name: values for name, values in named.items() if values is not None}
         if len(given) != 1:
-            raise InputError(
-                f"Give exactly one of se, variance and margin; got {' and '.join(given) or 'none'}."
-            )
+            raise InputError(f"Give exactly one of se, variance and margin; got {' and '.join(given) or 'none'}.")
         if not 0 < margin_multiple < math.inf:
             raise InputError(f"margin_multiple must be positive, not {margin_multiple}.")
         y, spread = validation.columns(y=y, **given)
@@ -111,9 +109,7 @@ class NormalNormal(Collapsible):
         shift = prior.precision * (prior.mean - mean) / precision
         point = Point(mean + shift, spread, precision**-0.5)
         # p(y, τ) = p(y, μ, τ) / p(μ | τ, y) at any μ; take the mode.
-        return log_peak - total * shift**2 / 2 + self.log_prior(point) + jnp.log(
-            point.root
-        ) + HALF_LOG_2PI, point
+        return log_peak - total * shift**2 / 2 + self.log_prior(point) + jnp.log(point.root) + HALF_LOG_2PI, point
 
     def _pooled(self, spread: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Given τ: the total precision, the weighted mean of y, and the log likelihood with μ at that mean."""
@@ -125,9 +121,7 @@ class NormalNormal(Collapsible):
         return total, origin + mean, -jnp.sum(terms) / 2
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
-        total, mean, log_peak = chunked_map(
-            lambda spread: self._pooled(spread, jnp.ones(())), spreads, len(self)
-        )
+        total, mean, log_peak = chunked_map(lambda spread: self._pooled(spread, jnp.ones(())), spreads, len(self))
         return log_peak - total * (locations[:, None] - mean) ** 2 / 2
 
     def held_out(self, point: Point) -> tuple[Array, Array]:

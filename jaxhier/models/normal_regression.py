@@ -34,9 +34,7 @@ class NormalRegression(Regression, NormalNormal):
         self._add_design(covariates)
         slopes = specs.parse_all(self.name, coefficient_prior=coefficient_prior)
         each = [self.location_prior] + [NormalPrior.of(slopes["coefficient_prior"])] * (self.x.shape[1] - 1)
-        vars(self).update(
-            priors={**(self.priors or {}), **slopes}, location_prior=NormalPrior(*np.array(each).T)
-        )
+        vars(self).update(priors={**(self.priors or {}), **slopes}, location_prior=NormalPrior(*np.array(each).T))
 
     @property
     def hyper(self) -> Mapping[str, Hyper]:
@@ -47,11 +45,7 @@ class NormalRegression(Regression, NormalNormal):
 
     def log_prior(self, point: Point) -> Array:
         log_jacobian = jnp.sum(jnp.log(jnp.diagonal(self.to_user)))
-        return (
-            self.location_prior(self.to_user @ point.location)
-            + log_jacobian
-            + self.spread_prior(point.spread)
-        )
+        return self.location_prior(self.to_user @ point.location) + log_jacobian + self.spread_prior(point.spread)
 
     def collapse(self, spread: Array, weights: Array) -> tuple[Array, Point]:
         # Least squares by QR, with the priors as extra rows. Normal equations would square the range of se.
@@ -59,18 +53,14 @@ class NormalRegression(Regression, NormalNormal):
         scale = jnp.sqrt(weights) / jnp.sqrt(self.se**2 + jnp.exp(2 * spread))
         prior_scale = jnp.sqrt(prior.precision)
         q, r = jnp.linalg.qr(jnp.vstack([prior_scale[:, None] * self.to_user, scale[:, None] * self.x]))
-        response = jnp.append(
-            prior_scale * (prior.mean - self.to_user @ origin), scale * (self.y - self.y[0])
-        )
+        response = jnp.append(prior_scale * (prior.mean - self.to_user @ origin), scale * (self.y - self.y[0]))
         root = jnp.linalg.inv(r)
         shift = root @ (response @ q)
         centred = self.replace(y=self.y - self.y[0])
         log_peak = jnp.sum(weights * centred.log_marginal(Point(shift, spread))) + self.log_prior(
             Point(origin + shift, spread)
         )
-        return log_peak + jnp.sum(HALF_LOG_2PI - jnp.log(jnp.abs(jnp.diagonal(r)))), Point(
-            origin + shift, spread, root
-        )
+        return log_peak + jnp.sum(HALF_LOG_2PI - jnp.log(jnp.abs(jnp.diagonal(r)))), Point(origin + shift, spread, root)
 
     def _first_covariance(self, point: Point) -> Array:
         return self.x @ (point.root @ point.root[0]) if jnp.ndim(point.root) else jnp.zeros(())

@@ -114,7 +114,7 @@ def _support(spec: Spec) -> _Terms:
 
 
 class ProportionPrior(NamedTuple):
-    """A beta or logit-normal prior on a proportion, as the density of its logit. "default" is uniform."""
+    """A beta or logit-normal prior on a proportion, as the density of its logit."""
 
     terms: Any
 
@@ -123,7 +123,7 @@ class ProportionPrior(NamedTuple):
         if spec.family == "logit-normal":
             mean, sd = spec.numbers
             return cls(np.array([-math.log(sd) - HALF_LOG_2PI, 0.0, 0.0, mean, sd**-2]))
-        a, b = spec.numbers or (1.0, 1.0)
+        a, b = spec.numbers
         return cls(np.array([math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b), a, b, 0.0, 0.0]))
 
     def __call__(self, logit: Array) -> Array:

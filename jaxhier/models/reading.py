@@ -76,10 +76,14 @@ class Reader:
         if self.estimates:
             self.values = list(effects.MEASURES[self.measure].columns) if self.measure else ["y", *_UNCERTAINTIES]
         if unknown := {name.strip().lower() for name in columns or {}} - {"group", *self.values}:
-            raise InputError(f"No column is called {min(unknown)!r} here; the names are group, {', '.join(self.values)}.")
+            raise InputError(
+                f"No column is called {min(unknown)!r} here; the names are group, {', '.join(self.values)}."
+            )
         self.others = [_logged(name) or name for name in self.covariates] + ([by] if by else [])
         expected = [*self.values, *self.others]
-        self.table = read_table(source, columns=columns, expected=expected, decimal=decimal, sheet=sheet, encoding=encoding)
+        self.table = read_table(
+            source, columns=columns, expected=expected, decimal=decimal, sheet=sheet, encoding=encoding
+        )
         if self.estimates and not self.measure:
             chosen = uncertainty or next((name for name in columns or {} if name in _UNCERTAINTIES), None)
             self.values = ["y"] if sigma is not None else ["y", self._uncertainty(chosen)]

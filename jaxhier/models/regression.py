@@ -32,9 +32,7 @@ class Regression(Model):
     def _add_design(self, covariates: Any) -> None:
         design = Design.of(covariates, len(self))
         reported = np.vstack([np.eye(len(design.names))[0], design.to_user])
-        vars(self).update(
-            design=design, x=design.matrix(covariates), to_user=design.to_user, reported=reported
-        )
+        vars(self).update(design=design, x=design.matrix(covariates), to_user=design.to_user, reported=reported)
 
     @property
     def coding(self) -> Design:

@@ -61,27 +61,23 @@ class Spec(NamedTuple):
         if self.family == "half-t":
             return dist.FoldedDistribution(dist.StudentT(self.numbers[0], 0.0, self.numbers[1]))
         if self.family == "logit-normal":
-            return dist.TransformedDistribution(
-                dist.Normal(*self.numbers), dist.transforms.SigmoidTransform()
-            )
+            return dist.TransformedDistribution(dist.Normal(*self.numbers), dist.transforms.SigmoidTransform())
         return getattr(dist, _NUMPYRO[self.family][0])(*self.numbers)
+
+
+UNIFORM_PROPORTION = Spec("beta", (1.0, 1.0))
 
 
 def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
     """The Spec of a string or a NumPyro distribution. `None` gives the first of `families`."""
-    if prior is None:
-        return Spec(next(iter(families)))
-    spec = (
-        prior
-        if isinstance(prior, Spec)
-        else _read(prior, name)
-        if isinstance(prior, str)
-        else _recognise(prior, name)
-    )
-    if spec == Spec("uniform"):
-        spec = Spec("beta", (1.0, 1.0)) if "beta" in families else Spec("flat")
-    if spec == Spec("uniform", (0.0, 1.0)) and "beta" in families:
-        spec = Spec("beta", (1.0, 1.0))
+    if prior is None or isinstance(prior, Spec):
+        spec = prior or Spec(next(iter(families)))
+    else:
+        spec = _read(prior, name) if isinstance(prior, str) else _recognise(prior, name)
+    if "beta" in families and spec in (Spec("default"), Spec("uniform"), Spec("uniform", (0.0, 1.0))):
+        spec = UNIFORM_PROPORTION
+    elif spec == Spec("uniform"):
+        spec = Spec("flat")
     if spec.family not in families:
         choices = ", ".join(_usage(family) for family in families if family != "custom")
         raise InputError(f"{name}: {str(spec)!r} is not a prior for this parameter. Choose from: {choices}.")
@@ -99,16 +95,12 @@ def _read(text: str, name: str) -> Spec:
     try:
         return Spec(family.strip(), tuple(map(float, numbers.split(","))) if numbers else ())
     except ValueError:
-        raise InputError(
-            f"{name}: {text!r} should be a family and its numbers, like half-normal:0.5."
-        ) from None
+        raise InputError(f"{name}: {text!r} should be a family and its numbers, like half-normal:0.5.") from None
 
 
 def _recognise(prior: Any, name: str) -> Spec:
     if not hasattr(prior, "log_prob") or prior.batch_shape or prior.event_shape:
-        raise InputError(
-            f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution."
-        )
+        raise InputError(f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution.")
     for family, (title, *attributes) in _NUMPYRO.items():
         if type(prior).__name__ == title and type(prior).__module__.startswith("numpyro."):
             return Spec(family, tuple(float(getattr(prior, attribute)) for attribute in attributes))

@@ -55,9 +55,7 @@ def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], s
     if isinstance(holds, jax.core.Tracer) or holds.all():
         return
     index = int(np.argmin(holds))
-    raise RowError(
-        index, name, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}")
-    )
+    raise RowError(index, name, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))
 
 
 def require_counts(name: str, values: Any) -> None:

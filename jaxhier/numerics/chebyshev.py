@@ -48,6 +48,4 @@ def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, seco
     counts = [count for count in _NODE_COUNTS if count < max(len(first), len(second))]
     width = jnp.maximum(jnp.ptp(first), jnp.ptp(second))
     branch = sum(jnp.where(width <= reach(count), 0, 1) for count in counts)
-    return jax.lax.switch(
-        branch, [*(partial(through, count) for count in counts), lambda: table(first, second)]
-    )
+    return jax.lax.switch(branch, [*(partial(through, count) for count in counts), lambda: table(first, second)])

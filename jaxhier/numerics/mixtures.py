@@ -22,7 +22,6 @@ from jaxhier.numerics.special import normal_cdf, normal_pdf, normal_score
 
 _WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
 _MOST_POLYNOMIAL_NODES = 16
-_ALONG, _ALONG_WEIGHTS = hermite_e.hermegauss(6)
 
 
 class Tail(NamedTuple):
@@ -45,11 +44,12 @@ def score_nodes(count: int) -> np.ndarray:
 
 @functools.cache
 def _fits(count: int) -> np.ndarray:
-    """The map from values at the nodes to power coefficients, then the overall slope and the last term."""
+    """The map from values at the nodes to power coefficients, then the overall slope and two last terms."""
     nodes = score_nodes(count)
     to_hermite = np.linalg.inv(hermite_e.hermevander(nodes, count - 1))
-    last = np.sqrt(np.mean(hermite_e.hermevander(np.linspace(-2.5, 2.5, 11), count - 1)[:, -1] ** 2))
-    return np.vstack([np.linalg.inv(np.vander(nodes, increasing=True)), to_hermite[1], to_hermite[-1] * last])
+    sizes = np.sqrt(np.mean(hermite_e.hermevander(np.linspace(-2.5, 2.5, 11), count - 1) ** 2, axis=0))
+    to_powers = np.linalg.inv(np.vander(nodes, increasing=True))
+    return np.vstack([to_powers, to_hermite[1], to_hermite[-2:] * sizes[-2:, None]])
 
 
 def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
@@ -60,10 +60,10 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     if count > _MOST_POLYNOMIAL_NODES:
         return _under_chords(score, slope)
     fits = jnp.tensordot(_fits(count), jnp.stack([score, slope], axis=1), axes=1)
-    powers, slope_powers, tilt, last = fits[:count, 0], fits[:count, 1], fits[count, 0], fits[count + 1, 0]
+    powers, slope_powers, (tilt, next_to_last, last) = fits[:count, 0], fits[:count, 1], fits[count:, 0]
     cos = jax.lax.rsqrt(1 + tilt * tilt)
     sin, edge = tilt * cos, score_nodes(count)[-1]
-    along = _ALONG.reshape(-1, *[1] * tilt.ndim)
+    along, weights = (part.reshape(-1, *[1] * tilt.ndim) for part in hermite_e.hermegauss(count - 2))
 
     def boundary(eta: Array) -> tuple[Array, Array]:
         """ζ, continued as a line past the last node, and how fast the boundary advances with η."""
@@ -82,11 +82,11 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     across = zeta * cos - eta * sin - eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
     height = normal_pdf(across)
     rate = jnp.abs(_polynomial(slope_powers, jnp.clip(eta, -edge, edge))[0]) / advance
-    weights = (_ALONG_WEIGHTS / _ALONG_WEIGHTS.sum()).reshape(along.shape)
-    cdf, density, height = (
-        jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height)
-    )
-    return cdf, density, jnp.abs(last * sin ** (count - 1)) * cos * height
+    weights = weights / weights.sum()
+    cdf, density, height = (jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height))
+    # A wiggle in ζ mostly averages out where the boundary is level, but not wholly, since Φ is not linear.
+    wiggle = (jnp.abs(last) + jnp.abs(next_to_last) / 4) * (jnp.abs(sin) ** (count - 1) + 0.1 * sin**2 + 0.01)
+    return cdf, density, wiggle * cos * height
 
 
 def _under_chords(score: Array, slope: Array) -> tuple[Array, Array, Array]:
@@ -146,9 +146,7 @@ def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Arr
         settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(moved - t) < 1.5e-3)
         moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
         pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
-        found = jnp.where(
-            pinned & ~settled, 0.0, jnp.abs(jnp.stack([here.row_error, here.node_error])) / density
-        )
+        found = jnp.where(pinned & ~settled, 0.0, jnp.abs(jnp.stack([here.row_error, here.node_error])) / density)
         return (
             count + 1,
             done | settled | pinned,

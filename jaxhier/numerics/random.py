@@ -119,9 +119,7 @@ def _stirling_error(k: Array) -> Array:
     r = 1 / k
     error = r * _polynomial(r * r, [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
     for i in range(1, 7):
-        error = jnp.where(
-            k == i, math.lgamma(i) - (i - 0.5) * math.log(i) + i - math.log(math.tau) / 2, error
-        )
+        error = jnp.where(k == i, math.lgamma(i) - (i - 0.5) * math.log(i) + i - math.log(math.tau) / 2, error)
     return error
 
 

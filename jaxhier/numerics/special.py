@@ -125,8 +125,6 @@ def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Arr
     def step(i: Array, tail: Array) -> Array:
         n = (_FRACTION_TERMS - i).astype(tail.dtype)
         r = 1 / (a + (2 * n - 1))
-        return (
-            (a + (n - 1)) * r * n * ((a + b + (n - 1)) * p * r) * ((b - n) * p) / (denominator(n, r) + tail)
-        )
+        return (a + (n - 1)) * r * n * ((a + b + (n - 1)) * p * r) * ((b - n) * p) / (denominator(n, r) + tail)
 
     return a * (excess + 1) / (a + 1) + jax.lax.fori_loop(0, _FRACTION_TERMS, step, jnp.zeros_like(excess))

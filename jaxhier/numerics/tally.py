@@ -57,9 +57,7 @@ def tally(counts: np.ndarray, size: int) -> Tally:
     logs = np.log(values)
     at = chebyshev.nodes(logs[0], logs[-1], size)
     chunks = (slice(start, start + _CHUNK) for start in range(0, len(logs), _CHUNK))
-    return Tally(
-        beyond, np.exp(at), sum(times[chunk] @ chebyshev.basis(logs[chunk], at, np) for chunk in chunks)
-    )
+    return Tally(beyond, np.exp(at), sum(times[chunk] @ chebyshev.basis(logs[chunk], at, np) for chunk in chunks))
 
 
 def traced_tally(counts: Array, size: int) -> Tally:

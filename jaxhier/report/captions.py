@@ -14,18 +14,14 @@ class Caption(NamedTuple):
 
 SECTIONS = ("Estimates", "Population", "Decisions", "Model checks", "Priors", "Sampler")
 
-_P_VALUES = (
-    "A mid-p value near 0 means that the observed statistic is too large for the model; near 1, too small."
-)
+_P_VALUES = "A mid-p value near 0 means that the observed statistic is too large for the model; near 1, too small."
 _OUTCOMES = "Each outcome, its central predictive interval, its upper mid-p value and its PIT."
 
 _TABLES = {
     "summary": Caption(
         "Estimates", "Posterior summary", "The hyperparameters, a new group, and each group's true value θ."
     ),
-    "own_scale": Caption(
-        "Estimates", "Quantiles of the {name}", "The summary, mapped back from the {title}."
-    ),
+    "own_scale": Caption("Estimates", "Quantiles of the {name}", "The summary, mapped back from the {title}."),
     "intervals": Caption("Estimates", "Intervals", "On the scale of the summary.", False),
     "shrinkage": Caption(
         "Estimates",
@@ -41,17 +37,13 @@ _TABLES = {
     ),
     "contrasts": Caption("Population", "Contrasts", "Weighted sums of the coefficients."),
     "predictions": Caption("Population", "Predictions", "The population's mean, and a new group's θ."),
-    "predictions_own_scale": Caption(
-        "Population", "Predictions of the {name}", "Mapped back from the {title}."
-    ),
+    "predictions_own_scale": Caption("Population", "Predictions of the {name}", "Mapped back from the {title}."),
     "exceedance": Caption(
         "Decisions", "Thresholds", "The probability that a true value lies above each threshold.", False
     ),
     "ranks": Caption("Decisions", "Ranks", "Rank 1 is the lowest true value. Errors are Monte Carlo errors."),
     "differences": Caption("Decisions", "Differences", "θ of group a less θ of group b."),
-    "new_outcome": Caption(
-        "Decisions", "A new group's outcome", "The y that a group of this size would show."
-    ),
+    "new_outcome": Caption("Decisions", "A new group's outcome", "The y that a group of this size would show."),
     "mixture": Caption("Decisions", "Mixture prior", "A new group's θ, as a prior for a later study."),
     "checks_same": Caption("Model checks", "Predictive checks: the same groups again", _P_VALUES),
     "checks_new": Caption("Model checks", "Predictive checks: new groups", _P_VALUES),

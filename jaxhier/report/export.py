@@ -44,9 +44,10 @@ def to_arviz(posterior: Posterior, draws: int = 1000, seed: int = 0, groups: boo
         variables["sample_stats"]["lp"] = (log_prior + log_likelihood.sum(axis=1)).reshape(shape)
 
     def dataset(group: str, named: dict[str, np.ndarray]) -> xr.Dataset:
+        # netCDF reads a slash in a name as a group, so a look-alike takes its place.
         leading = 2 if group == "sample_stats" else 1
         arrays = {name: array.reshape(*shape, *array.shape[leading:]) for name, array in named.items()}
-        return xr.Dataset({name: (_GROUP[: array.ndim], array) for name, array in arrays.items()})
+        return xr.Dataset({name.replace("/", "∕"): (_GROUP[: array.ndim], array) for name, array in arrays.items()})
 
     datasets = {group: dataset(group, named) for group, named in variables.items() if named}
     arguments = model.arguments()
@@ -77,7 +78,9 @@ def _pointwise(model: Model, points: Point, theta: np.ndarray, seed: int) -> tup
         rows = np.minimum(items[:, None] * height + np.arange(height), count - 1)
         return items, select(points, rows), model.effect.unconstrain(theta[rows][..., columns])
 
-    found = map_items(_pointwise_kernel, fetch, -(-count // height), model.take(columns), np.array(seed), chunk=1, cost=1)
+    found = map_items(
+        _pointwise_kernel, fetch, -(-count // height), model.take(columns), np.array(seed), chunk=1, cost=1
+    )
     log_likelihood, replicated, log_prior = (leaf.reshape(-1, *leaf.shape[2:])[:count] for leaf in found)
     return log_likelihood[:, :size], replicated[:, :size], log_prior
 

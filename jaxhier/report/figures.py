@@ -50,9 +50,7 @@ def _house_style() -> Iterator[None]:
 
 @_house_style()
 def draw_figures(findings: Findings) -> list[Picture]:
-    drawn = (
-        one for topic in (_estimates, _population, _decisions, _checks, _chains) for one in topic(findings)
-    )
+    drawn = (one for topic in (_estimates, _population, _decisions, _checks, _chains) for one in topic(findings))
     return [Picture(name, section, caption, _svg(axes[0])) for name, section, caption, axes in drawn]
 
 
@@ -64,9 +62,7 @@ def draw_calibration(result: "Calibration") -> bytes:
 def _svg(ax: Axes) -> bytes:
     assert isinstance(ax.figure, Figure)
     buffer = io.BytesIO()
-    ax.figure.savefig(
-        buffer, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    )
+    ax.figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return buffer.getvalue()
 
 
@@ -77,9 +73,7 @@ def _panels(
     across = min(across, count)
     rows, width = math.ceil(count / across), (_WIDTH - left - right - gap * (across - 1)) / across
     figure = Figure((_WIDTH, rows * height))
-    corners = [
-        (left + at % across * (width + gap), (rows - 1 - at // across) * height + 0.6) for at in range(count)
-    ]
+    corners = [(left + at % across * (width + gap), (rows - 1 - at // across) * height + 0.6) for at in range(count)]
     return [
         figure.add_axes((x / _WIDTH, y / (rows * height), width / _WIDTH, (height - 0.95) / (rows * height)))
         for x, y in corners
@@ -89,9 +83,7 @@ def _panels(
 def _estimates(findings: Findings) -> Drawn:
     posterior, questions = findings.posterior, findings.questions
     level, kind, measure = questions.level, questions.interval, questions.measure
-    axes = _panels(
-        1, forest_height(len(posterior.model)), left=2.2, right=2.2 if len(posterior.model) <= 30 else 1
-    )
+    axes = _panels(1, forest_height(len(posterior.model)), left=2.2, right=2.2 if len(posterior.model) <= 30 else 1)
     plots.forest(posterior, axes[0], level=level, kind=kind, measure=measure)
     yield "forest", "Estimates", "Each group after pooling, the population's mean, and a new group.", axes
 
@@ -126,9 +118,7 @@ def _population(findings: Findings) -> Drawn:
         axes = _panels(len(covariates), across=1, left=1.4, right=1.0)
         for ax, covariate in zip(axes, covariates, strict=True):
             plots.bubble(posterior, ax, covariate=covariate, level=questions.level, measure=questions.measure)
-        caption = (
-            "Raw estimates, larger where more precise. Any other covariate is at its mean or commonest level."
-        )
+        caption = "Raw estimates, larger where more precise. Any other covariate is at its mean or commonest level."
         yield "bubble", "Population", caption, axes
 
 
@@ -153,9 +143,7 @@ def _checks(findings: Findings) -> Drawn:
         axes = _panels(len(names), 2.2, across=2 if len(names) == 4 else 3, left=0.3, right=0.3, gap=0.4)
         for ax, name in zip(axes, names, strict=True):
             plots.statistic(checks, name, ax)
-        caption = (
-            "Each observed statistic (orange) among replicates of the same groups (filled) and of new ones."
-        )
+        caption = "Each observed statistic (orange) among replicates of the same groups (filled) and of new ones."
         yield "statistics", "Model checks", caption, axes
 
         axes = _panels(2, left=0.2, gap=0.4)
@@ -182,9 +170,7 @@ def _checks(findings: Findings) -> Drawn:
         )
 
     captions = ["The PIT is near uniform if the population's shape suits the groups."] * bool(checks)
-    captions += ["A group's influence is how far leaving it out would move the posterior."] * bool(
-        findings.loo
-    )
+    captions += ["A group's influence is how far leaving it out would move the posterior."] * bool(findings.loo)
     if captions:
         axes = _panels(len(captions), 3.2)
         if checks:

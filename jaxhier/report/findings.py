@@ -82,9 +82,7 @@ class Findings:
     def shown(self, name: str) -> pd.DataFrame:
         """A table in the order for a reader, who may see only its first rows."""
         table, ascending = self.tables[name], self.questions.best == "lowest"
-        return (
-            table.sort_values("mean_rank", ascending=ascending, kind="stable") if name == "ranks" else table
-        )
+        return table.sort_values("mean_rank", ascending=ascending, kind="stable") if name == "ranks" else table
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: `posterior.to_dict()`, and a key for each other answer. A very long table is null."""
@@ -97,9 +95,7 @@ class Findings:
             "notes": list(self.notes),
             "provenance": self.provenance,
         }
-        document |= {
-            name: _records(frame) for name, frame in self.tables.items() if name not in _WRITTEN_OTHERWISE
-        }
+        document |= {name: _records(frame) for name, frame in self.tables.items() if name not in _WRITTEN_OTHERWISE}
         document["thresholds"] = [
             {
                 "threshold": value,
@@ -115,9 +111,7 @@ class Findings:
             document["loo"] = totals if brief else self.loo.to_dict()
         if (mixture := self.mixture) is not None:
             document["mixture"] = {
-                **{
-                    name: strict(getattr(mixture, name)) for name in ("family", "ess", "ess_unit", "distance")
-                },
+                **{name: strict(getattr(mixture, name)) for name in ("family", "ess", "ess_unit", "distance")},
                 "components": _records(self.tables["mixture"]),
             }
         if self.chains is not None:
@@ -202,13 +196,9 @@ def _covariates(findings: Findings) -> Answers:
         yield "contrasts", pd.concat(rows).set_axis(pd.Index(list(questions.contrasts), name="contrast"))
     if len(questions.predictions):
         kinds = {"population mean": True, "new group": False}
-        answers = [
-            posterior.predict(questions.predictions, questions.quantiles, mean) for mean in kinds.values()
-        ]
+        answers = [posterior.predict(questions.predictions, questions.quantiles, mean) for mean in kinds.values()]
         count = len(answers[0])
-        where = {
-            name: np.resize(questions.predictions[name], 2 * count) for name in posterior.model.design.levels
-        }
+        where = {name: np.resize(questions.predictions[name], 2 * count) for name in posterior.model.design.levels}
         where["quantity"] = np.repeat(list(kinds), count)
         table = pd.concat(answers).set_axis(pd.MultiIndex.from_frame(pd.DataFrame(where)))
         yield "predictions", table
@@ -242,9 +232,7 @@ def _comparisons(findings: Findings) -> Answers:
 def _priors(findings: Findings) -> Answers:
     posterior, questions = findings.posterior, findings.questions
     if questions.sensitivity:
-        findings.sensitivity = sensitivity(
-            posterior, None if questions.sensitivity is True else questions.sensitivity
-        )
+        findings.sensitivity = sensitivity(posterior, None if questions.sensitivity is True else questions.sensitivity)
         yield "sensitivity", findings.sensitivity.summary(questions.quantiles)
     if questions.bayes_factors and posterior.model.proper and posterior.model.gridded:
         yield "bayes_factors", _if_possible(findings, "The table of Bayes factors", bayes_factors)

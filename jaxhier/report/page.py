@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 _MOST_ROWS, _MOST_WARNINGS = 200, 20
 
 
-def write_report(
-    posterior: Posterior, path: str | Path, *, overwrite: bool = False, **questions: Any
-) -> Findings:
+def write_report(posterior: Posterior, path: str | Path, *, overwrite: bool = False, **questions: Any) -> Findings:
     """Write the report to `path` and return its findings. The keywords are the fields of `Questions`."""
     path, asked = Path(path), Questions.of(questions)
     if not path.parent.is_dir() or path.is_dir():
@@ -93,9 +91,7 @@ def render_batch(
         warnings=warnings,
         conclusions=[f"Data sets with a posterior: {len(fitted):,} of {len(documents):,}."],
         notes=["The whole tables are in the folder tables/."],
-        method=[
-            "Each data set has its own posterior. Groups are pooled within a data set, never across them."
-        ],
+        method=["Each data set has its own posterior. Groups are pooled within a data set, never across them."],
     )
 
 
@@ -134,8 +130,6 @@ def _page(
 
 def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in provenance.items():
-        lines = (
-            [f"{key}: {part}" for key, part in value.items()] if isinstance(value, Mapping) else [str(value)]
-        )
+        lines = [f"{key}: {part}" for key, part in value.items()] if isinstance(value, Mapping) else [str(value)]
         text = "\n".join(harmless(line.expandtabs(4)) for line in "\n".join(lines).splitlines())
         yield name.replace("_", " "), text

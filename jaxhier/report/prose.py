@@ -58,9 +58,7 @@ def _estimate(findings: Findings, row: int, of_theta: bool = True) -> str:
 
 def _subject(findings: Findings) -> str:
     questions = findings.questions
-    return (
-        questions.scale.name if questions.measure else "rate" if findings.posterior.model.counts else "effect"
-    )
+    return questions.scale.name if questions.measure else "rate" if findings.posterior.model.counts else "effect"
 
 
 def _label(findings: Findings, row: int) -> str:
@@ -86,9 +84,7 @@ def _slopes(findings: Findings) -> Iterator[str]:
 
 def _variation(findings: Findings) -> Iterator[str]:
     model, tables = findings.posterior.model, findings.tables
-    row, name = max(
-        (row, name) for row, (name, hyper) in enumerate(model.hyper.items()) if hyper.axis == "spread"
-    )
+    row, name = max((row, name) for row, (name, hyper) in enumerate(model.hyper.items()) if hyper.axis == "spread")
     sentence = f"How {'alike' if model.pools_upward else 'different'} the groups are is measured by {name}: "
     yield f"{sentence}{_estimate(findings, row, of_theta=False)}."
     if "heterogeneity" in tables:
@@ -161,9 +157,7 @@ def _prediction(findings: Findings) -> Iterator[str]:
     sentence = f"Predicting each group from the others scores an elpd of {loo.elpd:.2f} (se {loo.se:.2f})."
     if (pull := np.nan_to_num(np.abs(loo.influence_mean))).any():
         who = _label(findings, int(pull.argmax()))
-        sentence += (
-            f" The population's mean owes most to {who}, which moves it by {pull.max():.2f} posterior sd."
-        )
+        sentence += f" The population's mean owes most to {who}, which moves it by {pull.max():.2f} posterior sd."
     yield sentence
     if "comparison" in findings.tables:
         table = findings.tables["comparison"]

@@ -62,9 +62,7 @@ class Questions:
         self._require("level", _within(self.level, 0.01, 0.9999), "a probability from 0.01 to 0.9999")
         self._require("interval", self.interval in ("central", "shortest"), "'central' or 'shortest'")
         self._require("best", self.best in (None, "highest", "lowest"), "'highest' or 'lowest'")
-        self._require(
-            "thresholds", all(t == "mean" or _within(t) for t in self.thresholds), "numbers or 'mean'"
-        )
+        self._require("thresholds", all(t == "mean" or _within(t) for t in self.thresholds), "numbers or 'mean'")
         self._require("new_size", all(_within(size) and size > 0 for size in self.new_sizes), "positive")
         self._require("new_threshold", self.new_threshold is None or self.new_sizes, "given with a new_size")
         self._require("mixture", self.mixture in range(9), "true, false or a number of components up to 8")

@@ -52,8 +52,6 @@ def centre_row(model: "Model") -> int | None:
     """Which hyperparameter is the population's centre on the scale of θ, if the model reports one."""
     probe = np.array([-1.0, 0.5])
     for row, (axis, transform, coefficient) in enumerate(model.hyper.values()):
-        if (axis, coefficient) == ("location", 0) and np.allclose(
-            transform(probe), model.effect.constrain(probe)
-        ):
+        if (axis, coefficient) == ("location", 0) and np.allclose(transform(probe), model.effect.constrain(probe)):
             return row
     return None

@@ -43,11 +43,12 @@ def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, dra
         raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     count = int(np.prod(posterior.shape)) if isinstance(posterior, SampledPosterior) else 4 * draws
     tree = to_arviz(posterior, draws, seed, groups=count * len(model) <= _MOST_GROUP_DRAWS)
-    tree["posterior"] = tree["posterior"].to_dataset().rename({name: _legal(name) for name in model.hyper})
 
     arguments = model.arguments()
     covariates = arguments.pop("covariates", {})
-    arrays = {f"model.{name}": arguments[name] for name in (*model.columns, "labels") if arguments.get(name) is not None}
+    arrays = {
+        f"model.{name}": arguments[name] for name in (*model.columns, "labels") if arguments.get(name) is not None
+    }
     arrays |= {f"covariate.{index}": values for index, values in enumerate(covariates.values())}
     arrays |= dict(_state(posterior))
     record = {
@@ -66,10 +67,6 @@ def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, dra
         # HDF5 can crash on a full disk, so the file is made in memory.
         Path(scratch, FILE).write_bytes(tree.to_netcdf(engine="h5netcdf"))
         Path(scratch, FILE).replace(path)
-
-
-def _legal(name: str) -> str:
-    return name.replace("/", "∕")  # netCDF reads a slash as a group
 
 
 def _state(posterior: Posterior) -> Iterator[tuple[str, Any]]:
@@ -132,7 +129,9 @@ def _model(record: dict[str, Any], arrays: dict[str, Any], kind: type[Model] | N
         raise InputError(f"load must be given just the priors that a file cannot hold: {', '.join(custom) or 'none'}.")
     arguments = _under("model", arrays) | record["priors"] | priors
     if record["covariates"]:
-        arguments["covariates"] = {name: arrays[f"covariate.{index}"] for index, name in enumerate(record["covariates"])}
+        arguments["covariates"] = {
+            name: arrays[f"covariate.{index}"] for index, name in enumerate(record["covariates"])
+        }
     return kind(**arguments).replace(measure=record["measure"], notes=tuple(record["notes"]))
 
 
@@ -152,5 +151,11 @@ def _posterior(model: Model, record: dict[str, Any], arrays: dict[str, Any]) -> 
     points = Point(**_under("points", arrays))
     if record["method"] == "hmc":
         settings = Settings(**record["settings"])
-        return ChainPosterior(model, orders, points, _under("statistics", arrays), settings, exact, arrays.get("effects"))
-    return LaplacePosterior(model, "laplace", orders, points) if record["method"] == "laplace" else PlugInPosterior(model, points)
+        return ChainPosterior(
+            model, orders, points, _under("statistics", arrays), settings, exact, arrays.get("effects")
+        )
+    return (
+        LaplacePosterior(model, "laplace", orders, points)
+        if record["method"] == "laplace"
+        else PlugInPosterior(model, points)
+    )

@@ -130,9 +130,7 @@ def headline(posterior: Posterior) -> str:
     priors = ", ".join(f"{name} = {spec}" for name, spec in (model.priors or {}).items())
     covariates = "" if model.design is None else f" with the covariates {', '.join(model.design.levels)}"
     groups = f"{len(model):,} group{'s' * (len(model) > 1)}"
-    return harmless(
-        f"{model.name} model of {groups}{covariates}; method {posterior.method}; {priors}".strip("; ")
-    )
+    return harmless(f"{model.name} model of {groups}{covariates}; method {posterior.method}; {priors}".strip("; "))
 
 
 def accuracy(posterior: Posterior) -> str:
@@ -140,9 +138,7 @@ def accuracy(posterior: Posterior) -> str:
     found = posterior.diagnostics
     if "grid" in found:
         text = f"Grid of {' x '.join(map(str, found['grid']))} points, estimated error {found['error']:.1g}"
-        return text + (
-            f"; mass outside the window {found['mass_outside']:.2g}." if "mass_outside" in found else "."
-        )
+        return text + (f"; mass outside the window {found['mass_outside']:.2g}." if "mass_outside" in found else ".")
     if "divergences" not in found:
         return ""
     settings, rhat, ess = found["settings"], found["max_rhat"] or math.nan, found["min_ess_bulk"] or math.nan
@@ -161,13 +157,9 @@ def describe(posterior: Posterior, quantiles: Sequence[float] = LEVELS, measure:
     summary = format_table(posterior.summary(quantiles))
     blocks = [summary if measure is None else f"On the scale of the {scale.title}\n{summary}"]
     if scale.transformed:
-        blocks.append(
-            f"On the scale of the {scale.name}\n{format_table(own_scale(posterior, quantiles, scale))}"
-        )
+        blocks.append(f"On the scale of the {scale.name}\n{format_table(own_scale(posterior, quantiles, scale))}")
     closing = [accuracy(posterior), "" if evidence is None else f"Log evidence {evidence:.5f}."]
-    return _joined(
-        [_warnings(posterior.diagnostics["warnings"]), headline(posterior), *blocks, " ".join(closing)]
-    )
+    return _joined([_warnings(posterior.diagnostics["warnings"]), headline(posterior), *blocks, " ".join(closing)])
 
 
 def describe_findings(findings: "Findings") -> str:

@@ -36,9 +36,7 @@ def statistic(check: Check | Sequence[Check], name: str, ax: Axes | None = None)
     For a discrepancy that depends on θ, it is the replicated less the observed value, against 0.
     Far-flung values count in the outermost bins.
     """
-    checks = [
-        canvas.expect(one, Check, "check") for one in (check if isinstance(check, Sequence) else [check])
-    ]
+    checks = [canvas.expect(one, Check, "check") for one in (check if isinstance(check, Sequence) else [check])]
     pairs = [one.values(name) for one in checks]
     varies = any(own.needs_theta for own in checks[0].statistics if own.name == name)
     observed = 0.0 if varies else float(pairs[0][0][0])
@@ -78,9 +76,7 @@ def replicates(check: Check, ax: Axes | None = None, *, count: int = 19) -> Axes
     low, high = (number(end, np.ptp(ends) / 4) for end in ends)
     ax = canvas.prepare(ax, f"Raw estimates, from {low} to {high}")
     colours = [ORANGE, *[BLUE] * count]
-    ax.add_collection(
-        PolyCollection(list(np.stack([x, y], axis=-1)), color=colours, linewidths=0.5, alpha=0.75)
-    )
+    ax.add_collection(PolyCollection(list(np.stack([x, y], axis=-1)), color=colours, linewidths=0.5, alpha=0.75))
     ax.set(xlim=(-0.05, across - 0.05), ylim=(-row[-1] - 0.05, 0.9), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     canvas.heading(ax, f"The data (orange) and {count} replicates of {_KINDS[check.replicate]}")
@@ -146,9 +142,7 @@ def influence(loo: Loo, ax: Axes | None = None, *, named: int = 3) -> Axes:
     kept = canvas.spaced(np.hypot(x, y), canvas.MOST_DOTS)
     rows, x, y = rows[kept], x[kept], y[kept]
 
-    ax = canvas.prepare(
-        ax, "Pull on the mean" + ("" if measured else ": not defined"), "Pull on the variation"
-    )
+    ax = canvas.prepare(ax, "Pull on the mean" + ("" if measured else ": not defined"), "Pull on the variation")
     ax.axhline(0, color=GREY, linewidth=0.6)
     ax.axvline(0, color=GREY, linewidth=0.6)
     canvas.dots(ax, x, y, zorder=3)

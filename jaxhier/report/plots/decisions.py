@@ -26,9 +26,7 @@ def rows_height(rows: int) -> float:
     return 1.4 + 0.2 * max(rows, 5)
 
 
-def rank_probabilities(
-    ranks: Ranks, ax: Axes | None = None, *, best: Literal["highest", "lowest"] = "highest"
-) -> Axes:
+def rank_probabilities(ranks: Ranks, ax: Axes | None = None, *, best: Literal["highest", "lowest"] = "highest") -> Axes:
     """The chance of each place, counted from the `best` end, for the 30 groups with the best mean rank."""
     canvas.expect(ranks, Ranks, "ranks")
     if best not in ("highest", "lowest"):
@@ -49,9 +47,7 @@ def rank_probabilities(
     canvas.name_rows(ax, "y", [ranks.labels[row] for row in rows])
     for row, column in np.argwhere(chances >= 0.05).tolist() if total <= 15 else ():
         colour = "white" if chances[row, column] > 0.6 * chances.max() else INK
-        ax.text(
-            column + 1, row, f"{chances[row, column]:.2f}", ha="center", va="center", size=SMALL, color=colour
-        )
+        ax.text(column + 1, row, f"{chances[row, column]:.2f}", ha="center", va="center", size=SMALL, color=colour)
     shown = "" if len(rows) == total else f" for the first {canvas.share_shown(len(rows), total)}"
     canvas.heading(ax, f"Rank probabilities{shown}; darkest is {chances.max():.2f}")
     return ax
@@ -127,9 +123,7 @@ def bubble(
     along = np.linspace(*canvas.span(x, 0.03), 32) if levels is None else np.array(levels, object)
     at = {name: _usual(values) for name, values in columns.items()} | {covariate: along}
     quantiles = [(1 - level) / 2, 0.5, (1 + level) / 2]
-    new, mean = (
-        scale.shown(posterior.predict(at, quantiles, kind).to_numpy()[:, 2:].T) for kind in (False, True)
-    )
+    new, mean = (scale.shown(posterior.predict(at, quantiles, kind).to_numpy()[:, 2:].T) for kind in (False, True))
 
     ax = canvas.prepare(ax, covariate, scale.name)
     canvas.use_scale(ax, scale, "y")
@@ -150,9 +144,7 @@ def bubble(
     largest = 400 / max(len(rows) / 30, 1) ** 0.5
     areas = largest * (precision / precision.max(initial=1e-300)).clip(0.03)
     canvas.dots(ax, x[rows], scale.shown(raw[rows]), s=areas, alpha=0.55 if len(rows) < 500 else 0.3)
-    canvas.heading(
-        ax, f"{level_name(level)} central bands: the population's mean (dark) and a new group (light)"
-    )
+    canvas.heading(ax, f"{level_name(level)} central bands: the population's mean (dark) and a new group (light)")
     return ax
 
 

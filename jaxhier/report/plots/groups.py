@@ -153,9 +153,7 @@ def _set_apart(ascending: np.ndarray, room: float) -> np.ndarray:
 
 
 @precise
-def funnel(
-    posterior: Posterior, ax: Axes | None = None, *, level: float = 0.95, measure: str | None = None
-) -> Axes:
+def funnel(posterior: Posterior, ax: Axes | None = None, *, level: float = 0.95, measure: str | None = None) -> Axes:
     """Raw estimates by size, and roughly where they would fall if every group had the population's mean."""
     model = require_posterior(posterior)
     scale = Scale.of(measure or model.measure)
@@ -165,13 +163,9 @@ def funnel(
     centre = posterior.table()[len(model.hyper) if row is None else row, 3]
     least, most = (model.size[rows].min(), model.size[rows].max()) if len(rows) else (1.0, 1.0)
     log_sizes = model.counts or most > 100 * least
-    sizes = (
-        np.geomspace(least / 1.2, most * 1.2, 64) if log_sizes else np.linspace(most / 1e3, most * 1.1, 64)
-    )
+    sizes = np.geomspace(least / 1.2, most * 1.2, 64) if log_sizes else np.linspace(most / 1e3, most * 1.1, 64)
     stand_ins = model.new_group().take(np.zeros(len(sizes), int), False).replace(**{model.columns[1]: sizes})
-    errors = evaluate(
-        _standard_errors, model.effect.unconstrain(np.array([centre])), stand_ins, groups=len(sizes)
-    )[0]
+    errors = evaluate(_standard_errors, model.effect.unconstrain(np.array([centre])), stand_ins, groups=len(sizes))[0]
     reach = NormalDist().inv_cdf((1 + level) / 2) * errors
     limits = np.clip([centre - reach, centre + reach], *model.effect.constrain(np.array([-np.inf, np.inf])))
 

@@ -32,9 +32,7 @@ def literal(texts: Iterable[Any], most: int) -> tuple[list[str], dict[str, Any]]
 
 def _installed() -> list[str]:
     """Upright fonts, less Matplotlib's own of mathematical symbols and of placeholders."""
-    fonts = (
-        font for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)
-    )
+    fonts = (font for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400))
     return sorted({font.name for font in fonts if not font.name.startswith(("cm", "STIX", "Last Resort"))})
 
 

@@ -98,9 +98,7 @@ def contours(posterior: Posterior, ax: Axes | None = None, *, draws: int = 0, se
         joint = None
     sample = _draws(exact, 50_000 if joint is None else 1000, seed)
     if isinstance(exact, WindowPosterior):
-        x, spreads = (
-            np.linspace(a[0], a[-1], _CELLS) for a in (exact.grid.location_axis, exact.grid.spread[0])
-        )
+        x, spreads = (np.linspace(a[0], a[-1], _CELLS) for a in (exact.grid.location_axis, exact.grid.spread[0]))
         axis = _SpreadAxis(model.coordinates[1], spreads, False)
     else:
         # Fences keep a heavy tail from shrinking the contours to a dot.
@@ -198,6 +196,4 @@ def _name_curves(ax: Axes, labels: list[str], means: np.ndarray, at_left: bool) 
     texts, style = literal(labels, 20)
     for row, place in zip(order, places, strict=True):
         colour = PALETTE[row % len(PALETTE)]
-        ax.text(
-            1.01, place, texts[row], transform=ax.transAxes, va="center", size=SMALL, color=colour, **style
-        )
+        ax.text(1.01, place, texts[row], transform=ax.transAxes, va="center", size=SMALL, color=colour, **style)
