@@ -18,7 +18,12 @@ SHARED_WORK = """
 import jax, numpy as np, jaxhier as jh
 from jaxhier.inference import compilation
 pools, call = set(), compilation.call
-compilation.call = lambda f, arrays, static, *rest: (pools.add((static[0].__name__, len(static[3]))), call(f, arrays, static, *rest))[1]
+
+def record(function, arrays, static, storable):
+    pools.add((static[0].__name__, len(static[3])))
+    return call(function, arrays, static, storable)
+
+compilation.call = record
 
 def work():
     rng = np.random.default_rng(0)

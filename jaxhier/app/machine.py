@@ -55,9 +55,8 @@ def _join(cluster: Cluster) -> None:
     import jax
 
     coordinator, processes, process = cluster
-    if any(value is not None for value in cluster):
-        if coordinator is None or processes is None or process is None or not 0 <= process < processes:
-            raise InputError("Give --coordinator HOST:PORT, --processes N and --process I (0 to N - 1) together.")
+    if cluster != Cluster() and not (coordinator and processes and process is not None and 0 <= process < processes):
+        raise InputError("Give --coordinator HOST:PORT, --processes N and --process I (0 to N - 1) together.")
     # The collectives library prints its greetings to standard output, where they would spoil the JSON.
     sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)

@@ -63,8 +63,9 @@ def _run(
         chunks = (columns[:, rows].swapaxes(0, 1) for columns in inputs)
         return cases.target(work.sets[owner[items]], rows), select(nodes, owner[items]), *chunks
 
-    cost = 16 * BLOCK * nodes.weight.shape[2] * width
-    chunk = 1 if len(cases.offsets) == 2 and width == 16 else batch_size(cost)
+    # A CPU takes chunks one by one at this cost, which is several times faster than vectorising across them.
+    cost = 256 * BLOCK * nodes.weight.shape[2] * width
+    chunk = 1 if len(cases.offsets) == 2 and width == 16 else batch_size(cost // 32)
     for items, values in stream_items(kernel, fetch, len(owner), chunk=chunk, cost=cost, title="Summaries"):
         record(positions(items).ravel(), np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1))
 
@@ -204,6 +205,6 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
     for start in range(0, len(levels), _LEVELS_AT_ONCE):
         places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)[:, None]
         least_tail = np.minimum(levels[places], 1 - levels[places]).min()
-        question = _Question(quantiles_kernel, (levels[places], scores[places]), least_tail, partial(store, places))
+        question = _Question(quantiles_kernel, (scores[places],), least_tail, partial(store, places))
         errors.append(_answer(question, source, cases))
     return out, np.max(errors, axis=0)

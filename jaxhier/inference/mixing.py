@@ -36,11 +36,9 @@ class Nodes(NamedTuple):
             capacity *= 4
 
         def blocked(values: np.ndarray, filler: Any) -> np.ndarray:
-            used = -(-size // BLOCK) * BLOCK
-            padded = np.concatenate([values, np.broadcast_to(filler, (count, used - size, *values.shape[2:]))], axis=1)
-            whole = np.zeros((count, capacity, nodes, BLOCK, *values.shape[3:]))
-            whole[:, : used // BLOCK] = padded.reshape(count, -1, BLOCK, *values.shape[2:]).swapaxes(2, 3)
-            return whole
+            whole = np.empty((count, capacity * BLOCK, *values.shape[2:]))
+            whole[:, :size], whole[:, size:] = values, filler
+            return whole.reshape(count, capacity, BLOCK, *values.shape[2:]).swapaxes(2, 3)
 
         typical = select(points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes)))
         # A node without weight may lie where the model overflows, and 0 · NaN is not 0.
@@ -54,61 +52,62 @@ class Nodes(NamedTuple):
         return cls.of(select(point, (None, None, None)), np.ones((1, 1, 1)), np.ones(1, int))
 
     def average(self, function: Any, shape: tuple[int, ...]) -> Array:
-        """The weighted sum over all nodes of `function(point)`, which has this shape."""
+        """The weighted sum over all nodes of each of the arrays in `function(point)`, stacked to this shape."""
 
-        def block(part: tuple[Point, Array]) -> Array:
-            values = jax.vmap(jax.vmap(function))(part[0])
-            return jnp.tensordot(part[1], values, axes=2)
+        def block(part: tuple[Point, Array]) -> list[Array]:
+            return [jnp.sum(part[1][..., None] * values, axis=0) for values in jax.vmap(jax.vmap(function))(part[0])]
 
-        return sum_blocks(block, (self.points, self.weight), self.blocks, shape)
+        zero = [jnp.zeros((BLOCK, *shape[1:]))] * shape[0]
+        return jnp.stack(sum_blocks(block, (self.points, self.weight), self.blocks, zero)).sum(axis=1)
 
 
 def moments_kernel(item: tuple[Target, Nodes]) -> Array:
     target, nodes = item
     origin = target.moments(nodes.typical)[0]
 
-    def powers(point: Point) -> Array:
+    def powers(point: Point) -> list[Array]:
         mean, variance = target.moments(point)
-        return jnp.stack([mean - origin, variance + (mean - origin) ** 2])
+        return [mean - origin, variance + (mean - origin) ** 2]
 
     first, second = nodes.average(powers, (2, *origin.shape))
     return jnp.stack([origin + first, jnp.sqrt(second - first**2)])
 
 
-def _tail(target: Target, nodes: Nodes, x: Array, level: Array) -> mixtures.Tail:
-    def block(part: tuple[Point, Array]) -> Array:
-        points, weight = part[0], part[1].sum(axis=0)
-        cdf, density, error = mixtures.row_probability(*jax.vmap(jax.vmap(lambda at: target.score(at, x)))(points))
-        terms = jnp.stack([cdf, density, (cdf - level) * _ALTERNATING[:, None, None], error], axis=1)
-        return jnp.tensordot(weight, terms, axes=1)
+def _tail(target: Target, nodes: Nodes, x: Array) -> mixtures.Tail:
+    def block(part: tuple[Point, Array]) -> list[Array]:
+        scores = jax.vmap(jax.vmap(lambda point: target.score(point, x)))(part[0])
+        return [part[1].sum(axis=0)[:, None, None] * term for term in mixtures.row_probability(*scores)]
 
-    return mixtures.Tail(*sum_blocks(block, (nodes.points, nodes.weight), nodes.blocks, (4, *x.shape)))
+    zero = [jnp.zeros((BLOCK, *x.shape))] * 3
+    sums = jnp.stack(sum_blocks(block, (nodes.points, nodes.weight), nodes.blocks, zero))
+    cdf, density, node_error = sums.sum(axis=1)
+    # The rows' own weights do not alternate to exactly 0, and that part is no error in a ratio.
+    row_error = jnp.sum(_ALTERNATING[:, None, None] * sums[0], axis=0) - cdf * jnp.sum(nodes.weight * _ALTERNATING)
+    return mixtures.Tail(cdf, density, jnp.abs(row_error), jnp.abs(node_error))
 
 
 def cdf_kernel(item: tuple[Target, Nodes, Array]) -> Array:
     """The CDF at each x, and its two errors."""
     target, nodes, x = item
-    tail = _tail(target, nodes, x, jnp.zeros(()))
-    # The rows' own weights do not alternate to exactly 0, and that part is no error in a ratio.
-    imbalance = jnp.sum(nodes.weight * _ALTERNATING)
-    return jnp.stack([tail.cdf, jnp.abs(tail.row_error - imbalance * tail.cdf), jnp.abs(tail.node_error)])
+    tail = _tail(target, nodes, x)
+    return jnp.stack([tail.cdf, tail.row_error, tail.node_error])
 
 
-def quantiles_kernel(item: tuple[Target, Nodes, Array, Array]) -> Array:
+def quantiles_kernel(item: tuple[Target, Nodes, Array]) -> Array:
     """The quantiles on the real line, their two errors there, and the scale to judge those by."""
-    target, nodes, level, score = item
+    target, nodes, score = item
     origin = target.outline(nodes.typical)[0]
 
-    def powers(point: Point) -> Array:
+    def powers(point: Point) -> list[Array]:
         centre, sd, lean = target.outline(point)
         # On a logit or a log scale, a heavy tail must not drag the start out of reach of the bulk.
         gap = centre - origin if target.model.effect is Normal else jnp.clip(centre - origin, -50, 50)
-        return jnp.stack([gap, gap**2, sd, lean])
+        return [gap, gap**2, sd, lean]
 
     shift, square, sd, lean = nodes.average(powers, (4, *origin.shape))
     scale = jnp.sqrt(jnp.maximum(square - shift**2, 0) + sd**2)
     bounded = (target.kind < 0) & (target.model.effect is not Normal)
     limit = jnp.where(bounded, FURTHEST, 1e200)
     start = jnp.clip(origin + shift + scale * score + lean * (score**2 - 1) / 6, -limit, limit)
-    found = mixtures.invert(lambda x: _tail(target, nodes, x, level), score, start, scale, limit)
+    found = mixtures.invert(lambda x: _tail(target, nodes, x), score, start, scale, limit)
     return jnp.stack([*found, jnp.maximum(scale, jnp.abs(found.x - origin - shift) / 2)])

@@ -61,7 +61,9 @@ class Posterior(ABC):
     # ---- The same for every method ----
 
     def __repr__(self) -> str:
-        return f"<{self.method} posterior of {self.model!r}>\n{self.summary().to_string(max_rows=20, float_format='{:.4g}'.format)}"
+        table = self.summary().to_string(max_rows=20, float_format="{:.4g}".format)
+        warnings = (f"WARNING: {warning}" for warning in self.diagnostics["warnings"])
+        return "\n".join([f"<{self.method} posterior of {self.model!r}>", *warnings, table])
 
     def _repr_html_(self) -> str:
         from html import escape

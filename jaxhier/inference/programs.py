@@ -16,9 +16,9 @@ from jaxhier.numerics import distributions as own
 def numpyro_model(model: Model, *, marginal: bool = False, observed: bool = True) -> Array:
     """Declare the model's sites, and return θ. Call it inside a larger model, or give it to a NumPyro kernel.
 
-    The sites are "location" (the first of `model.coordinates`, or the coefficients), "spread" (τ, the concentration or the cv),
-    "theta" and "y". With `marginal`, θ is integrated out and its conditional mean is returned. Without
-    `observed`, y is left free, as `Predictive` needs.
+    The sites are "location" (the first of `model.coordinates`, or the coefficients), "spread" (τ, the
+    concentration or the cv), "theta" and "y". With `marginal`, θ is integrated out and its conditional mean is
+    returned. Without `observed`, y is left free, as `Predictive` needs.
     """
     require_float64("numpyro_model")
     point = _hyperparameters(model)

@@ -17,7 +17,7 @@ from jaxhier.numerics import tally
 from jaxhier.numerics.chebyshev import interpolate_outer
 from jaxhier.numerics.distributions import Beta, Binomial, expit
 from jaxhier.numerics.inversion import BetaBinomialCounts
-from jaxhier.numerics.loops import everywhere
+from jaxhier.numerics.loops import largest
 from jaxhier.numerics.special import deviance_term, factorial_rest, stirling_rest
 
 _HYPER = {
@@ -146,7 +146,7 @@ class BetaBinomial(Model):
 
         # Rounding costs each group about 1e-15 · min(α + β, n).
         precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
-        flag = everywhere(jax.lax.stop_gradient(precise))
+        flag = ~largest(jax.lax.stop_gradient(~precise))
         return jax.lax.cond(flag, interpolated, lambda: Model.likelihood_table(self, locations, spreads))
 
     def predictive(self, effect: Beta) -> BetaBinomialCounts:

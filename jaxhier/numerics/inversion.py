@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhier.numerics import random
-from jaxhier.numerics.loops import everywhere
+from jaxhier.numerics.loops import largest
 
 MOST_TRIALS = 1000  # the mass at 0 is at least 2⁻ⁿ, and must not underflow
 _STRIDE = 16  # entries of the table for each pass over the draws
@@ -50,7 +50,7 @@ def _search(words: Array, n: Array, a: Array, b: Array) -> Array:
 
     def unfinished(state: tuple) -> Array:
         start, _, count = state
-        return ~everywhere((count.max() < start) | (n.max() <= start))
+        return largest((count.max() >= start) & (n.max() > start))
 
     first = _mass_at_zero(n, a, b), jnp.zeros_like(n)
     return lax.while_loop(unfinished, advance, (0, first, jnp.zeros(words.shape, jnp.int32)))[2]

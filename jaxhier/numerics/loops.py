@@ -53,21 +53,24 @@ def chunked_map(function: Callable[[Any], Any], items: Any, cost: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-def sum_blocks(function: Callable[[Any], Array], blocks: Any, count: Array, shape: tuple[int, ...]) -> Array:
-    """The sum of `function` over the first `count` blocks. The count is data, so it compiles nothing."""
+def sum_blocks(function: Callable[[Any], Any], blocks: Any, count: Array, zero: Any) -> Any:
+    """`zero` plus `function` of each of the first `count` blocks. The count is data, so it compiles nothing.
 
-    def add(index: Array, total: Array) -> Array:
-        return total + function(jax.tree.map(lambda leaf: leaf[index], blocks))
+    Under `vmap` every item takes the largest count, so the blocks beyond an item's own must add nothing.
+    """
 
-    return jax.lax.fori_loop(0, count, add, jnp.zeros(shape))
+    def add(index: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, function(jax.tree.map(lambda leaf: leaf[index], blocks)))
+
+    return jax.lax.fori_loop(0, largest(count), add, zero)
 
 
 @jax.custom_batching.custom_vmap
-def everywhere(flag: Array) -> Array:
-    """`flag`, or under `vmap` whether it holds for the whole batch, so that a `cond` stays a branch."""
-    return flag
+def largest(value: Array) -> Array:
+    """`value`, or under `vmap` the largest in the batch, so that a loop or a branch on it stays one."""
+    return value
 
 
-@everywhere.def_vmap
-def _everywhere_in_batch(axis_size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
-    return everywhere(flag.all()), False
+@largest.def_vmap
+def _largest_in_batch(axis_size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+    return largest(value.max()), False

@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import hermite_e
 
+from jaxhier.numerics.loops import largest
 from jaxhier.numerics.special import normal_cdf, normal_pdf, normal_score
 
 _WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
@@ -146,7 +147,7 @@ def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Arr
         settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(moved - t) < 1.5e-3)
         moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
         pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
-        found = jnp.where(pinned & ~settled, 0.0, jnp.abs(jnp.stack([here.row_error, here.node_error])) / density)
+        found = jnp.where(pinned & ~settled, 0.0, jnp.stack([here.row_error, here.node_error]) / density)
         return (
             count + 1,
             done | settled | pinned,
@@ -158,5 +159,5 @@ def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Arr
 
     zero = jnp.zeros_like(start)
     state = (0, zero > 0, zero, zero - jnp.inf, zero + jnp.inf, jnp.stack([zero, zero]))
-    _, done, t, _, _, errors = jax.lax.while_loop(lambda s: (s[0] < 120) & ~s[1].all(), step, state)
+    _, done, t, _, _, errors = jax.lax.while_loop(lambda s: (s[0] < 120) & largest(~s[1].all()), step, state)
     return Solution(position(t)[0], *jnp.where(done, errors, jnp.inf))

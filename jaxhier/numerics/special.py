@@ -11,6 +11,10 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 STIRLING_FROM = 8  # the series below is good to 1e-14 from here on
 _SADDLEPOINT_FROM = 80.0  # with both shapes above this, the saddlepoint score errs by about 1e-5
 _FRACTION_TERMS = 16
+_HART_TOP = (220.206867912376, 221.213596169931, 112.079291497871, 33.912866078383, 6.37396220353165,
+             0.700383064443688, 0.0352624965998911)  # fmt: skip
+_HART_BOTTOM = (440.413735824752, 793.826512519948, 637.333633378831, 296.564248779674, 86.7807322029461,
+                16.064177579207, 1.75566716318264, 0.0883883476483184)  # fmt: skip
 
 
 def horner(x: ArrayLike, coefficients: tuple[float, ...]) -> Array:
@@ -53,7 +57,10 @@ def deviance_term(cell: Array, expected: Array, excess: Array) -> Array:
 
 
 def normal_cdf(z: Array) -> Array:
-    return 0.5 * jax.lax.erfc(z * -math.sqrt(0.5))
+    """Φ(z) to 1e-14, by Hart's rational function (Computer Approximations, 1968). Unlike erfc, it vectorises."""
+    distance = jnp.minimum(jnp.abs(z), 40.0)
+    tail = jnp.exp(-0.5 * z * z) * horner(distance, _HART_TOP) / horner(distance, _HART_BOTTOM)
+    return jnp.where(z > 0, 1 - tail, tail)
 
 
 def normal_pdf(z: Array) -> Array:
