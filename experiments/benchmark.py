@@ -1,6 +1,6 @@
 """jaxhier beside its baselines on one core, as ratios from one run.
 
-uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks hmc batch]
+uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks hmc large_hmc batch]
 """
 
 from timing import Result, pin_to_one_core, print_table, seconds
@@ -132,14 +132,18 @@ def careers() -> jh.Model:
 
 
 def hmc() -> Iterator[Result]:
-    cases = {
-        "rats": RATS,
-        "polls": POLLS,
-        "10,000 rates": data("beta-binomial", 10_000),
-        "regression of 18,220 rates": careers(),
-    }
+    return _chains({"rats": RATS, "polls": POLLS})
+
+
+def large_hmc() -> Iterator[Result]:
+    return _chains({"10,000 rates": data("beta-binomial", 10_000), "regression of 18,220 rates": careers()})
+
+
+def _chains(cases: dict[str, jh.Model]) -> Iterator[Result]:
     for name, model in cases.items():
-        ours = seconds(partial(jh.fit, model, "hmc"), 1 if model.design else 5) / jh.fit(model, "hmc").ess
+        runs = []
+        took = seconds(lambda model=model, runs=runs: runs.append(jh.fit(model, "hmc")), 1 if model.design else 5)
+        ours = took / runs[-1].ess
         for peer, cost in samplers.PEERS.items():
             try:
                 yield Result(f"HMC, 1,000 effective draws, {name}", peer, 1000 * ours, 1000 * cost(model), 2)
@@ -161,6 +165,6 @@ def batch() -> Iterator[Result]:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    sections = {section.__name__: section for section in (grid, fit, process, checks, hmc, batch)}
+    sections = {section.__name__: section for section in (grid, fit, process, checks, hmc, large_hmc, batch)}
     print(f"JAX {jax.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}\n")
     print_table(result for name in sys.argv[1:] or sections for result in sections[name]())

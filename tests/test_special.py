@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 from jaxhier.numerics import mixtures, tally
 from jaxhier.numerics.curves import Curves
 from jaxhier.numerics.distributions import Beta, Binomial, Gamma, Poisson
-from jaxhier.numerics.special import beta_score, stirling_rest
+from jaxhier.numerics.special import beta_score, log_rising, stirling_rest
 
 pytestmark = pytest.mark.usefixtures("x64")
 SHAPES = np.array([1e-6, 1e-3, 0.1, 1, 5, 50, 79, 81, 1e4, 1e9])
@@ -18,6 +18,16 @@ def test_stirling_rest_matches_high_precision():
     with mpmath.workdps(60):
         expected = [float(mpmath.loggamma(v) - v * mpmath.log(v) + v) for v in map(mpmath.mpf, x)]
     np.testing.assert_allclose(jax.jit(stirling_rest)(x), expected, atol=1e-13)
+
+
+def test_log_rising_and_its_slope_match_high_precision():
+    a, k = (axis.ravel() for axis in np.meshgrid([1e-30, 1e-3, 0.7, 9.0, 4e3, 1e12, 1e60], [0.0, 1, 7, 300, 1e5]))
+    with mpmath.workdps(90):
+        pairs = [(mpmath.mpf(x), mpmath.mpf(x) + int(count)) for x, count in zip(a, k, strict=True)]
+        expected = [[float(f(high) - f(low)) for low, high in pairs] for f in (mpmath.loggamma, mpmath.digamma)]
+    value, slope = jax.jit(jax.vmap(jax.value_and_grad(log_rising)))(a, k)
+    np.testing.assert_allclose(value, expected[0], rtol=1e-13, atol=1e-13)
+    np.testing.assert_allclose(a * slope, a * expected[1], rtol=1e-9, atol=1e-11)
 
 
 def test_beta_score_matches_scipy_for_any_shapes():

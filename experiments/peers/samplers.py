@@ -31,9 +31,10 @@ class UnavailableError(Exception):
 def numpyro(model: Model) -> float:
     if model.design is not None:
         raise UnavailableError("the baseline has no covariates")
-    draws = []
-    sample = lambda: draws.append(np.asarray(numpyro_nuts.sample(model.name, jax.random.key(0), model.y, model.size)))  # noqa: E731
-    return seconds(sample, 1 if len(model) > 1000 else 3) / ess_bulk(draws[-1]).min()
+    arguments = jax.random.key(0), model.y, model.size
+    sample, draws = numpyro_nuts.sample.lower(model.name, *arguments).compile(), []
+    took = seconds(lambda: draws.append(np.asarray(sample(*arguments))), 1 if len(model) > 1000 else 3, warm=False)
+    return took / ess_bulk(draws[-1]).min()
 
 
 def nutpie(model: Model) -> float:
@@ -57,11 +58,11 @@ def nutpie(model: Model) -> float:
             pm.Potential("density", v - (pt.log(variance) + (y - centre) ** 2 / variance).sum() / 2)
     compiled = nutpie.compile_pymc_model(program)
     options = {"chains": 4, "draws": 1000, "cores": 1, "seed": 1, "progress_bar": False, "save_warmup": False}
-    # The raw trace is timed, since converting it for ArviZ is no part of sampling.
-    took = seconds(
-        lambda: nutpie.sample(compiled, return_raw_trace=True, **options), 1 if len(y) > 1000 else 3, warm=False
-    )
-    draws = nutpie.sample(compiled, **options).posterior
+    runs = []
+    took = seconds(lambda: runs.append(nutpie.sample(compiled, **options)), 1, warm=False)
+    if len(y) <= 1000:  # where converting the trace for ArviZ, which is no part of sampling, would show
+        took = seconds(lambda: nutpie.sample(compiled, return_raw_trace=True, **options), 3, warm=False)
+    draws = runs[0].posterior
     return took / min(np.min(ess_bulk(draws[name].to_numpy())) for name in ("location", "spread"))
 
 

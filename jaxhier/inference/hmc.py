@@ -29,7 +29,9 @@ _TRAJECTORY = 1.7  # a little over a quarter of its period, for plain HMC
 def run_chains(model: Model, settings: Settings, seed: int) -> ChainPosterior:
     joint = settings.form != "marginal"
     if settings.warmup is None:
-        settings = dataclasses.replace(settings, warmup=1000 if joint else 0 if model.gridded else 100)
+        # With this many groups the Laplace approximation starts and scales the chains as well as a grid would.
+        guided = model.gridded or np.sum(model.y > 0) >= 200 * np.size(model.landmarks()[0])
+        settings = dataclasses.replace(settings, warmup=1000 if joint else 0 if guided else 100)
     steps = settings.draws + (settings.warmup or 0)
     limits.require("values in memory", settings.chains * steps * (len(model) if joint else 1))
 

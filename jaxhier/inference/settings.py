@@ -19,8 +19,8 @@ Form = Literal["marginal", "centred", "non-centred"]
 class Settings:
     """`form` "marginal" integrates θ out; the other two sample every θ_j too, for teaching and comparison.
 
-    `warmup` defaults to 0 where a grid starts the chains in the posterior and sets their scale, to 100 where
-    the mode does, and to 1,000 for the joint forms.
+    `warmup` defaults to 0 where a grid, or the mode of many groups, starts the chains in the posterior and sets
+    their scale. It is 100 for the mode of few groups, and 1,000 for the joint forms.
     """
 
     chains: int = 4

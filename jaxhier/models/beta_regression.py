@@ -1,7 +1,7 @@
 """Beta-binomial regression: the logit of each group's population mean is x_j · β."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +10,11 @@ from jax import Array
 from jaxhier.errors import ImproperPosteriorError
 from jaxhier.models import specs
 from jaxhier.models.beta_binomial import BetaBinomial
-from jaxhier.models.contract import Hyper, Model, Point
+from jaxhier.models.contract import Hyper, Model, Point, Weighted
 from jaxhier.models.priors import NormalPrior
 from jaxhier.models.regression import Regression
+from jaxhier.numerics import tally
+from jaxhier.numerics.special import log_rising
 
 
 class BetaRegression(Regression, BetaBinomial):
@@ -61,4 +63,24 @@ class BetaRegression(Regression, BetaBinomial):
         return np.eye(self.x.shape[1])[0] * start, low, high
 
     def likelihood(self) -> Any:
-        return Model.likelihood(self)  # each group has its own α and β, so counts cannot be pooled
+        plain = Model.likelihood(self)
+        if self.n.sum() > 1e8 or self.n.max() > tally.largest_count(64):
+            return plain
+        from scipy.special import gammaln
+
+        constant = -np.sum(gammaln(self.y + 1) + gammaln(self.n - self.y + 1))
+        return _Separated(plain, tally.tally(self.n, 64), constant)
+
+
+class _Separated(NamedTuple):
+    """The likelihood in a few logs a group. Each group has its own α and β, so only the trials can be tallied."""
+
+    plain: Weighted
+    trials: tally.Tally
+    constant: Any
+
+    def __call__(self, point: Point) -> Array:
+        groups, times = self.plain
+        a, b = groups.population(point)
+        outcomes = log_rising(a, groups.y) + log_rising(b, groups.n - groups.y)
+        return jnp.sum(times * outcomes) + self.constant - self.trials(jnp.exp(point.spread))

@@ -43,6 +43,39 @@ def stirling_rest(x: Array) -> Array:
     return stirling_series(shifted) + jnp.log(factor * jax.lax.rsqrt(shifted)) + shift + HALF_LOG_2PI
 
 
+@jax.custom_jvp
+def log_rising(a: Array, k: Array) -> Array:
+    """log Γ(a + k) − log Γ(a), to about 1e-15 · k log(a + k) however large a is. Differentiable in a."""
+    return _rising(a, k)[0]
+
+
+@log_rising.defjvp
+def _log_rising_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    value, slope = _rising(*primals)
+    return value, slope * tangents[0]
+
+
+def _rising(a: Array, k: Array) -> tuple[Array, Array]:
+    """`log_rising` and its derivative, from Stirling's series at a + 8 and a + k + 8 and the factors between."""
+
+    def factors(x: Array) -> tuple[Array, Array]:
+        x = jnp.minimum(x, 1e35)  # beyond which the two products are equal to rounding, and would overflow
+        pair = x * (x + 7)
+        return pair * horner(pair, (720.0, 252.0, 28.0, 1.0)), (2 * x + 7) * horner(pair, (720.0, 504.0, 84.0, 4.0))
+
+    def series_slope(x: Array) -> Array:
+        r = 1 / x
+        return -r * (0.5 + r * horner(r * r, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132)))
+
+    (below, below_slope), (above, above_slope) = factors(a), factors(a + k)
+    between = below_slope / below - above_slope / above  # of order k/a², and all rounding once a is huge
+    low, high = a + STIRLING_FROM, a + k + STIRLING_FROM
+    log_ratio = jnp.log1p(k / low)
+    value = (low - 0.5) * log_ratio + k * (jnp.log(high) - 1) + jnp.log(jnp.maximum(below / above, 1e-300))
+    slope = log_ratio + (series_slope(high) - series_slope(low)) + jnp.where(a < 1e12, between, 0.0)
+    return value + stirling_series(high) - stirling_series(low), slope
+
+
 def factorial_rest(k: Array) -> Array:
     """log k! − k log k + k, for k ≥ 0."""
     positive = jnp.where(k > 0, k, 1.0)
