@@ -168,11 +168,13 @@ class Grid:
         terms /= terms.sum(axis=-1, keepdims=True)
         # A quantity whose sd is near the rounding of its mean has a noisy integrand, which no grid mends.
         mean, sd = self.moments
-        noise = np.pad(np.nan_to_num(1e-15 * np.abs(mean) / sd), [(0, 0), (1, 0)])
-        terms = np.where(noise[..., None] < 1, np.nan_to_num(terms), 0)
-        smooth = terms.copy()  # where only the mean exists, its integrand is the signed deviation
-        signs = np.nan_to_num(self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5))
-        smooth[:, 1:] *= np.where(self.problem.orders[..., None] == 1, signs.transpose(0, 2, 1), 1)
+        noise = np.zeros(terms.shape[:2])
+        noise[:, 1:] = np.fmax(1e-15 * np.abs(mean) / sd, 0)
+        terms = smooth = np.where((noise[..., None] < 1) & (terms > 0), terms, 0)
+        if (mean_only := self.problem.orders == 1).any():  # then the integrand is the signed deviation
+            signs = np.nan_to_num(self.profile.deviation / np.hypot(self.profile.deviation, self.profile.variance**0.5))
+            smooth = terms.copy()
+            smooth[:, 1:] *= np.where(mean_only[..., None], signs.transpose(0, 2, 1), 1)
         half, quarter = (np.maximum(aliasing(smooth, stride) - noise, 1e-300) for stride in (2, 4))
         across = half * np.clip(half / quarter, TOLERANCE / _HALF_RULE_TOLERANCE, 1) + terms[..., [0, -1]].sum(axis=-1)
         if self.shape[1] == 1:
@@ -217,7 +219,9 @@ def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[G
     if not normalisable.all():
         problem, frame = select((problem, frame), normalisable)
 
-    pending = [Grid(hyper, problem, frame, problem.rows(frame.at(np.arange(BLOCK) / BLOCK)[0], _FIRST_NODES))]
+    # Few groups leave long tails, which nearly always take two blocks; and their rows are cheap.
+    first = 2 * BLOCK if problem.density.cost <= 64 * len(problem.index) else BLOCK
+    pending = [Grid(hyper, problem, frame, problem.rows(frame.at(np.arange(first) / first)[0], _FIRST_NODES))]
     while pending:
         grid = pending.pop()
         (rows, nodes), (across, within) = grid.shape, grid.errors

@@ -20,6 +20,7 @@ TOLERANCE = 1e-4  # for quantiles, in posterior sd
 _HALF_RULE_TOLERANCE = 5e-3  # for the rule on every second row, whose error is about the root of the full rule's
 _NODE_COUNTS = (8, 14, 513, 4097)
 _LEVELS_AT_ONCE = 3  # fixed, so that other quantiles compile nothing
+_MOST_NODES = 2**22  # held at once, for all data sets
 _NEGLIGIBLE = 1e-5  # of the smallest tail asked for
 _CDF_SCALE = 0.1  # a density in a tail, which turns an error in probability into one in sd
 
@@ -136,6 +137,11 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
     pending = [(source, work, stride, 0)]
     while pending:
         grid, work, stride, tier = pending.pop()
+        if len(work.sets) > 1 and len(work.sets) * grid.shape[0] * _NODE_COUNTS[tier] > _MOST_NODES:
+            for half in work.owner % 2 == 0, work.owner % 2 == 1:
+                again, kept = work.only(half)
+                pending.append((grid.take(kept), again, stride[kept], tier))
+            continue
         across, within, change = question.ask(
             cases, work, _score_nodes(grid, stride, _NODE_COUNTS[tier], question.least_tail)
         )

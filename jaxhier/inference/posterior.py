@@ -1,5 +1,6 @@
 """The one interface that every method's result has."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -200,4 +201,9 @@ def without_missing_moments(values: np.ndarray, orders: Any) -> np.ndarray:
 
 
 def _frame(values: np.ndarray, index: Any, quantiles: Sequence[float]) -> pd.DataFrame:
-    return pd.DataFrame(values, index, column_names(np.atleast_1d(quantiles).tolist()), copy=True)
+    return pd.DataFrame(values, index, _columns(tuple(np.atleast_1d(quantiles).tolist())).copy(), copy=True)
+
+
+@functools.lru_cache(16)
+def _columns(levels: tuple[float, ...]) -> pd.Index:
+    return pd.Index(column_names(levels))  # which takes as long as the rest of a small frame

@@ -1,5 +1,6 @@
 """Continuous distribution functions through equally spaced quadrature nodes."""
 
+import functools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,7 +59,10 @@ class Curves(NamedTuple):
 
 def aliasing(values: np.ndarray, stride: int) -> np.ndarray:
     """How far the sum over the last axis moves when only every `stride`-th node is kept, at the worst offset."""
-    count = values.shape[-1]
-    frequencies = count // stride - np.arange(2)  # two, lest one be small by chance
-    angles = 2 * np.pi * np.outer(np.arange(count), frequencies) / count
-    return np.hypot(values @ np.cos(angles), values @ np.sin(angles)).max(axis=-1)
+    return np.abs((values @ _waves(values.shape[-1], stride)).view(complex)).max(axis=-1)
+
+
+@functools.cache
+def _waves(count: int, stride: int) -> np.ndarray:
+    """The cosine and the sine of two frequencies, lest one be small by chance: shape (count, 4)."""
+    return np.exp(2j * np.pi * np.outer(np.arange(count), count // stride - np.arange(2)) / count).view(float)
