@@ -50,3 +50,5 @@ def test_a_second_batch_compiles_nothing(traces):
 def test_what_is_not_a_model_is_named():
     with pytest.raises(jh.InputError, match="Data set 1 is a list"):
         jh.fit_many([jh.NormalNormal([1], 1), [1, 2]])
+    with pytest.raises(jh.InputError, match="no method 'nope'"):
+        jh.fit_many([jh.NormalNormal([1], 1)], "nope")

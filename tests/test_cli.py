@@ -124,6 +124,18 @@ def test_by_gives_each_data_set_its_result_or_its_error(document):
     assert {"summary.csv", "loo.csv", "checks_new.csv"} < set(os.listdir("results/all/tables"))
 
 
+def test_by_keeps_warnings_notes_and_the_ratio_scale(capsys, document, refusal):
+    Path("trials.csv").write_text("k,events_t,n_t,events_c,n_c\na,0,20,3,20\na,2,30,4,30\na,5,40,9,40\n")
+    job = "normal-normal", "trials.csv", "--by", "k", "--measure", "OR"
+    assert main(["fit", *job]) == 0
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("WARNING: a: The prior drives", "a: A zero cell", "odds ratio"))
+    assert "The prior drives" in document("check", *job)["a"]["warnings"][0]
+    assert "zero cell" in document("report", *job)["a"]["diagnostics"]["notes"][0]
+    assert "zero cell" in Path("results/trials/report.html").read_text("utf-8")
+    assert "'zeros' needs" in refusal("check", *job, "--statistics", "zeros")
+
+
 @pytest.mark.parametrize("command", ["fit", "check", "loo"])
 def test_text_output_names_the_device(command, capsys):
     assert main([command, "normal-normal", "polls_2016", "--device", "cpu"]) == 0
@@ -135,7 +147,11 @@ def test_reading_options():
     with pytest.raises(jh.InputError, match="both se and variance"):
         jh.read_model("normal-normal", frame)
     assert jh.read_model("normal-normal", frame, uncertainty="variance").se.tolist() == [2] * 4
-    assert jh.read_model("normal-normal", frame, sigma=2).y.tolist() == [2, 6]
+    assert jh.read_model("normal-normal", frame[["group", "y"]], sigma=2).y.tolist() == [2, 6]
+    coded = frame.drop(columns="variance").assign(dose=[1, 2, 1, 2], site=list("pqqr"))
+    for source, name in (coded, "factor(dose)"), (coded.astype({"dose": "category"}), "dose"):
+        assert jh.read_model("normal-normal", source, covariates=[name]).design.names == ["intercept", "dose=2"]
+    assert "site = 'p'" in str(jh.read_model("normal-normal", coded, covariates=["site"], by="group")["b"])
     logged = jh.read_model("normal-normal", frame, uncertainty="se", covariates=["log(n)"])
     np.testing.assert_allclose(logged.arguments()["covariates"]["log(n)"], np.log(frame.n), atol=1e-15)
     trials = pd.DataFrame({"trial": ["x", "z"], "events_t": [0, 3], "n_t": 9, "events_c": 2, "n_c": 9})
@@ -205,6 +221,11 @@ def test_earlier_results_are_not_replaced_unasked(document, refusal):
     assert sorted(os.listdir("results")) == ["eight_schools", "eight_schools-2"]
     assert "--overwrite" in refusal("report", *QUICK, "--out", "results/eight_schools")
     assert "not a result folder" in refusal("report", *QUICK, "--out", "results", "--overwrite")
+    Path("results/eight_schools-2/tables/mine.txt").write_text("notes")
+    assert "mine.txt" in refusal("report", *QUICK, "--out", "results/eight_schools-2", "--overwrite")
+    Path("results", folder.RECORD).write_text("{}")
+    assert "not a result folder" in refusal("report", *QUICK, "--out", "results", "--overwrite")
+    assert "is a file" in refusal("report", *QUICK, "--out", "results/run.json/inside")
     document("report", *QUICK, "--out", "results/eight_schools", "--overwrite", "--seed", 5)
     assert json.loads(Path("results/eight_schools", folder.RECORD).read_text())["seed"] == 5
 

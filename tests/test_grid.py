@@ -83,6 +83,13 @@ def test_a_wide_window_gives_the_whole_posterior(schools):
     np.testing.assert_allclose(posterior.summary(), schools.summary(), atol=0.03)
 
 
+def test_a_window_keeps_within_a_bounded_prior(schools):
+    model = schools.model.with_priors(tau_prior="uniform:0,5")
+    tau = jh.fit(model, window=((-90, 110), (-9, np.log(5))), resolution=(2001, 900)).summary([0.999]).loc["tau"]
+    assert tau["q99.9"] <= 5 + 1e-12
+    assert tau["mean"] == pytest.approx(jh.fit(model).summary().loc["tau", "mean"], abs=1e-3)
+
+
 def test_one_study():
     summary = jh.fit(jh.NormalNormal([12], [18], tau_prior=dist.HalfNormal(10))).summary()
     assert summary.loc["tau", "q50"] == pytest.approx(6.7449, abs=1e-4)

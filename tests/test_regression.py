@@ -1,6 +1,7 @@
 """Models with covariates, and the gamma-Poisson model, against plain quadratures written here."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
@@ -94,6 +95,16 @@ def test_beta_regression_matches_a_quadrature():
     assert set(posterior.to_dict()["coefficients"]) == {"intercept", "dose"}
     at_average = posterior.predict({"dose": [dose.mean()]}, mean=True)
     np.testing.assert_allclose(at_average.iloc[0], posterior.summary().loc["mean"], rtol=1e-3)
+
+
+def test_a_subset_has_its_own_average_covariates(tmp_path):
+    whole = jh.NormalRegression(BCG.y, BCG.se, covariates={"x": LATITUDE, "site": pd.Categorical(SITE)})
+    direct = jh.NormalRegression(BCG.y[:9], BCG.se[:9], covariates={"x": LATITUDE[:9], "site": SITE[:9]})
+    np.testing.assert_allclose(jh.fit(whole.subset(slice(9))).table(), jh.fit(direct).table(), rtol=1e-8)
+    with pytest.raises(jh.InputError, match="subset"):
+        jh.save(jh.fit(whole.take(slice(9))), tmp_path / "part.nc")
+    with pytest.raises(jh.InputError, match="not all 0"):
+        jh.fit(whole).contrast({"x": 0})
 
 
 def test_a_level_with_no_successes_needs_a_prior():

@@ -162,7 +162,7 @@ def test_a_model_without_a_grid_has_a_report(tmp_path):
 
 def test_a_batch_and_a_calibration_are_written(polls, tmp_path):
     batch = jh.fit_many({"polls": polls.model, "<two>": polls.model.take(slice(2))})
-    write_batch_files(batch, {"summary": batch.summary()}, Questions(), {}, tmp_path)
+    write_batch_files(batch.to_dict(), {"summary": batch.summary()}, Questions(), {}, tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text()) == batch.to_dict()
     assert "&lt;two&gt;: The posterior is improper" in (tmp_path / "report.html").read_text("utf-8")
     write_calibration(Calibration(pd.DataFrame({"mu": np.linspace(0.01, 0.99, 50)}), {}, []), tmp_path)

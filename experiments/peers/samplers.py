@@ -29,11 +29,11 @@ class UnavailableError(Exception):
 
 
 def numpyro(model: Model) -> float:
-    if model.design is not None:
-        raise UnavailableError("the baseline has no covariates")
+    if len(model) > 1000:
+        raise UnavailableError("on this many groups it takes minutes, and under JAX 0.12 over 24 GB")
     arguments = jax.random.key(0), model.y, model.size
     sample, draws = numpyro_nuts.sample.lower(model.name, *arguments).compile(), []
-    took = seconds(lambda: draws.append(np.asarray(sample(*arguments))), 1 if len(model) > 1000 else 3, warm=False)
+    took = seconds(lambda: draws.append(np.asarray(sample(*arguments))), 3, warm=False)
     return took / ess_bulk(draws[-1]).min()
 
 

@@ -187,6 +187,10 @@ class _Scoring:
             raise InputError(f"Leave-one-out of a {type(model).__name__} needs draws; fit it by the method hmc.")
         self.location, self.spread = draw_moments(model, points)
         self.scores = reweight_draws(distinct, points)
+        # Where one group alone sets a coefficient, its weights are unbounded even if the draws do not show it.
+        if (x := getattr(model, "x", None)) is not None:
+            leverage = np.sum(np.linalg.qr(x)[0] ** 2, axis=1)
+            self.scores.error[self.index[leverage > 0.9]] = np.inf
         for group in np.flatnonzero(~(self.scores.error <= WORST_K_HAT)).tolist():
             try:
                 self.without(group).finite_moments()

@@ -65,7 +65,12 @@ def _add_job(parser: argparse.ArgumentParser) -> None:
     add = _group(parser, "data", "data")
     add("--column", "your header for one of ours; may repeat", "y=Deaths", "columns", type=_pair, action="append")
     add("--measure", "compute effect sizes: OR, RR, RD, MD, SMD, ROM or ZCOR", "NAME", type=str.upper)
-    add("--covariates", "columns to regress on; log(NAME) takes a log", "A,B", type=_names)
+    add(
+        "--covariates",
+        "columns to regress on; log(NAME) takes a log, factor(NAME) makes categories",
+        "A,B",
+        type=_names,
+    )
     add("--by", "treat each value of this column as its own data set", "COLUMN")
     add("--uncertainty", "which column to use, where there are several", choices=("se", "variance", "margin"))
     add("--margin-multiple", "standard errors in a margin; default 2", "K", type=float)
@@ -111,7 +116,7 @@ def _add_questions(parser: argparse.ArgumentParser) -> None:
     add("--contrast", "of coefficients; may repeat", "A:1,B:-1", "contrasts", type=_contrast, action="append")
     add(
         "--predict",
-        "at these values of a covariate; may repeat",
+        "at these values; once for each covariate",
         "A=1,2",
         "predictions",
         type=_prediction,
@@ -177,6 +182,8 @@ def as_tables(arguments: argparse.Namespace) -> dict[str, Any]:
     for dest, value in vars(arguments).items():
         section, dot, key = dest.partition(".")
         if key in ("columns", "contrasts", "predictions"):
+            if len(dict(value)) < len(value):
+                raise InputError(f"Two of the {key} have one name. Give each name once, with all its values.")
             value = dict(value)
         elif key == "window":
             value = value[:2], value[2:]

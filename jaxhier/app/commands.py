@@ -18,6 +18,7 @@ from jaxhier.inference.batch import Batch
 from jaxhier.inference.compilation import compile_hastily
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.reading import Reader
+from jaxhier.report.batches import describe_batch, documents_of, summary_tables, warnings_of
 from jaxhier.report.tables import describe, format_table, paragraphs
 
 _FEW_GROUPS = 1000  # below which compiling takes longer than running, however it is compiled
@@ -68,7 +69,8 @@ def fit(job: Job) -> None:
         posterior = job.posterior
         if isinstance(posterior, Batch):
             return job.show(
-                lambda: posterior.to_dict(quantiles), lambda: describe_batch(posterior, posterior.summary(quantiles))
+                lambda: documents_of(posterior, quantiles),
+                lambda: describe_batch(posterior, posterior, *summary_tables(posterior, job.config.questions).values()),
             )
         posterior.table(quantiles)
         warnings = prior_warnings(posterior)
@@ -91,21 +93,20 @@ def _document(posterior: Posterior, quantiles: Any, warnings: list[str], machine
     yield "]}"
 
 
-def describe_batch(results: Any, table: Any) -> str:
-    """A batch's table, then each data set's error."""
-    errors = [f"{key}: {error}" for key, error in results.errors.items()]
-    rows = table[table["error"].isna()].drop(columns="error").set_index("dataset")
-    count = f"{len(results):,} data sets have results, and {len(errors):,} have errors."
-    return "\n".join(filter(None, [format_table(rows) if len(rows) else "", count, paragraphs(errors[:20], "- ")]))
-
-
 def _show_result(job: Job, result: Any, heading: Callable[[], str], drop: Iterable[str] = ()) -> None:
     """Print a check or a leave-one-out, below any warning about the posterior that it rests on."""
-    if isinstance(job.posterior, Batch):
+
+    def warned(posterior: Posterior, one: Any) -> dict[str, list[str]]:
+        return {"warnings": [*warnings_of(posterior), *getattr(one, "warnings", ())]}
+
+    if isinstance(batch := job.posterior, Batch):
         return job.show(
-            result.to_dict, lambda: describe_batch(result, result.summary().drop(columns=list(drop), errors="ignore"))
+            lambda: (
+                result.to_dict() | {str(key): one.to_dict() | warned(batch[key], one) for key, one in result.items()}
+            ),
+            lambda: describe_batch(batch, result, result.summary().drop(columns=list(drop), errors="ignore")),
         )
-    warnings = [*job.posterior.diagnostics["warnings"], *getattr(result, "warnings", ())]
+    warnings = warned(job.posterior, result)["warnings"]
 
     def text() -> str:
         table = result.summary().drop(columns=list(drop)).dropna(axis=1, how="all")

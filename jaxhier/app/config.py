@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from jaxhier import limits
+from jaxhier.analysis.statistics import choose
 from jaxhier.data.datasets import dataset_path
 from jaxhier.errors import InputError
 from jaxhier.inference.settings import Method, Settings, window_axes
@@ -150,6 +151,9 @@ def parse_config(raw: dict[str, Any], base: Path = Path()) -> Config:
         window_axes(fit.window, fit.resolution)
     if (fit.window is None and fit.resolution is not None) or (fit.window is not None and config.method != "grid"):
         raise InputError("fit: a resolution needs a window, and a window needs the method 'grid'.")
+    if fit.window is not None and data.covariates:
+        raise InputError("fit: a window needs a model without covariates.")
+    choose(config.questions.statistics, counts=config.model != "normal-normal")
     if config.calibration is not None:
         limits.require("simulations", config.calibration.simulations, least=1)
     if data.by is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import shutil
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from jaxhier.errors import InputError
 
-RECORD = "run.json"  # marks a folder as a run's
+RECORD = "run.json"  # marks a folder as a run's, and lists what the run wrote
 
 
 def destination(out: Path | None, name: str, overwrite: bool) -> Path:
@@ -21,12 +22,28 @@ def destination(out: Path | None, name: str, overwrite: bool) -> Path:
     out = out or Path("results", name)
     if out.resolve() == Path.cwd():
         raise InputError("The result folder cannot be the working folder. Name a new one, such as --out results/first.")
+    if not (parent := next(path for path in out.absolute().parents if path.exists())).is_dir():
+        raise InputError(f"{out} cannot be made, because {parent} is a file.")
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
-        if not (out / RECORD).is_file():
-            raise InputError(f"{out} exists and is not a result folder. Choose another --out.")
+        _require_only_results(out)
         if not overwrite:
             raise InputError(f"{out} holds earlier results. Choose another --out, or replace them with --overwrite.")
     return out
+
+
+def contents(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def _require_only_results(out: Path) -> None:
+    try:
+        record = json.loads((out / RECORD).read_bytes())
+        _, written = record["versions"]["jaxhier"], {RECORD, *record["files"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(f"{out} exists and is not a result folder. Choose another --out.") from None
+    for name in contents(out):
+        if name not in written:
+            raise InputError(f"{out} also holds {name}, which is no result of that run. Choose another --out.")
 
 
 @contextlib.contextmanager
@@ -43,6 +60,7 @@ def staged(out: Path, overwrite: bool) -> Iterator[Path]:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())  # a full disk may show only now
         if overwrite and (out / RECORD).is_file():
+            _require_only_results(out)
             out.rename(old)
         elif out.is_dir():
             out.rmdir()  # fails if another run has filled it meanwhile

@@ -15,12 +15,13 @@ from jaxhier import __version__
 from jaxhier.analysis.checks import check
 from jaxhier.analysis.leave_one_out import loo
 from jaxhier.app import folder
-from jaxhier.app.commands import Job, calibration_document, describe_batch, encode, run_calibration
+from jaxhier.app.commands import Job, calibration_document, encode, run_calibration
 from jaxhier.data.datasets import CREDITS
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit
 from jaxhier.progress import QUIET_SECONDS
 from jaxhier.report import storage
+from jaxhier.report.batches import describe_batch, documents_of, summary_tables
 from jaxhier.report.files import write_batch_files, write_calibration, write_files
 from jaxhier.report.findings import gather
 from jaxhier.report.tables import describe_findings
@@ -56,7 +57,7 @@ def run(job: Job, out: Path, overwrite: bool) -> None:
         with folder.staged(out, overwrite) as staging:
             outcome.write(staging)
             (staging / "config.toml").write_text(record.pop("config"), "utf-8")
-            (staging / folder.RECORD).write_text(encode(record) + "\n", "utf-8")
+            (staging / folder.RECORD).write_text(encode(record | {"files": folder.contents(staging)}) + "\n", "utf-8")
         job.show(outcome.document, lambda: f"{outcome.text()}\n\nResults are in {out}; open report.html.")
 
 
@@ -94,7 +95,8 @@ def _single(job: Job, record: dict[str, Any]) -> _Outcome:
 
 def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
     batch, questions = job.posterior, job.config.questions
-    tables = {"summary": batch.summary(questions.quantiles)}
+    tables = summary_tables(batch, questions)
+    documents = documents_of(batch, questions.quantiles)
     if count := questions.replicates_for(len(job.reader.table)):
         _announce(job, "Checking")
         for kind in "same", "new":
@@ -104,7 +106,7 @@ def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
         _announce(job, "Leaving one out")
         tables["loo"] = loo(batch).summary()
     return _Outcome(
-        lambda: batch.to_dict(questions.quantiles),
-        lambda: describe_batch(batch, tables["summary"]),
-        lambda staging: write_batch_files(batch, tables, questions, record, staging),
+        lambda: documents,
+        lambda: describe_batch(batch, batch, *(tables[name] for name in ("summary", "own_scale") if name in tables)),
+        lambda staging: write_batch_files(documents, tables, questions, record, staging),
     )

@@ -116,6 +116,8 @@ class Batch(Mapping[Hashable, Posterior]):
 
 def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputError]) -> Batch:
     """An empty batch of these models. A sequence is keyed by position."""
+    if not isinstance(models, Iterable):
+        raise InputError(f"fit_many takes a list or a dict of models, not a {type(models).__name__}.")
     if isinstance(models, Sequence | Mapping):
         limits.require("data sets", len(models))
     keyed: dict[Any, Any] = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))

@@ -8,7 +8,7 @@ from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch, collect, fit_grids
 from jaxhier.inference.exact import GridPosterior, WindowPosterior
 from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.settings import Method, Settings
+from jaxhier.inference.settings import Method, Settings, window_axes
 from jaxhier.models.contract import Model
 from jaxhier.progress import track
 
@@ -32,14 +32,7 @@ def fit(
     """
     if not isinstance(model, Model):
         raise InputError(f"fit takes a model such as BetaBinomial(y, n), not a {type(model).__name__}.")
-    limits.require_seed(seed)
-    method = method or ("grid" if model.gridded else "hmc")
-    if method not in METHODS:
-        raise InputError(f"There is no method {method!r}. The methods are: {', '.join(METHODS)}.")
-    if sampler and method != "hmc":
-        raise InputError(f"{next(iter(sampler))!r} is not a setting of the method {method!r}.")
-    if (window is None and resolution is not None) or (window is not None and method != "grid"):
-        raise InputError("A resolution needs a window, and a window needs the method 'grid'.")
+    method = _checked_method(model, method, seed, window, resolution, **sampler)
     if window is not None:
         return WindowPosterior.on(model, window, resolution)
     if method == "grid":
@@ -51,6 +44,23 @@ def fit(
     from jaxhier.inference.shortcuts import LaplacePosterior, PlugInPosterior
 
     return LaplacePosterior.of(model, seed) if method == "laplace" else PlugInPosterior.of(model)
+
+
+def _checked_method(
+    model: Model, method: str | None, seed: int, window: Any = None, resolution: Any = None, **sampler: Any
+) -> str:
+    limits.require_seed(seed)
+    method = method or ("grid" if model.gridded else "hmc")
+    if method not in METHODS:
+        raise InputError(f"There is no method {method!r}. The methods are: {', '.join(METHODS)}.")
+    if sampler and method != "hmc":
+        raise InputError(f"{next(iter(sampler))!r} is not a setting of the method {method!r}.")
+    if (window is None and resolution is not None) or (window is not None and method != "grid"):
+        raise InputError("A resolution needs a window, and a window needs the method 'grid'.")
+    Settings.of(sampler)
+    if window is not None:
+        window_axes(window, resolution)
+    return method
 
 
 def fit_many(
@@ -66,12 +76,14 @@ def fit_many(
     does not stop the rest. Self-placing grids are vectorised across data sets; other methods take them in turn.
     """
     batch = collect(models)
+    for model in {type(model): model for model in batch.models.values()}.values():
+        _checked_method(model, method, seed, **options)  # a bad option is the call's error, not each data set's
     together = method in (None, "grid") and not options
     fit_grids(batch, [key for key, model in batch.models.items() if together and model.gridded])
     alone = [key for key, model in batch.models.items() if not (together and model.gridded)]
     for index, key in enumerate(track(alone, "Data sets")):
         try:
-            batch.add(key, fit(batch.models[key], method, seed=seed + index, **options))
+            batch.add(key, fit(batch.models[key], method, seed=(int(seed) + index) % 2**63, **options))
         except InputError as error:
             batch.errors[key] = error
     return batch

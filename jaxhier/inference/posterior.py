@@ -129,8 +129,8 @@ class Posterior(ABC):
         return float(self._above([(self.model.new_group(), 0)], threshold)[0])
 
     def _above(self, request: Request, threshold: float) -> np.ndarray:
-        if not math.isfinite(threshold):
-            raise InputError(f"The threshold must be a finite number, not {threshold}.")
+        if np.ndim(threshold) or isinstance(threshold, str) or not math.isfinite(threshold):
+            raise InputError(f"The threshold must be one finite number, not {threshold}.")
         x = self.model.effect.unconstrain(np.array([threshold], float))
         if np.isfinite(x[0]):
             return 1 - self._cdf(request, x)[0]

@@ -35,7 +35,9 @@ class Settings:
         names = [field.name for field in dataclasses.fields(cls)]
         for name in options.keys() - set(names):
             raise InputError(f"{name!r} is not a setting of HMC. The settings are: {', '.join(names)}.")
-        return cls(**options)
+        return cls(
+            **{name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+        )
 
     def __post_init__(self) -> None:
         limits.require("chains", self.chains, least=1)

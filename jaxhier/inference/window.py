@@ -37,7 +37,12 @@ class Window(Grid):
         return (np.arange(self.shape[0]) + 0.5) / self.shape[0]
 
     def spread_at(self, position: np.ndarray) -> np.ndarray:
-        return self.frame.at(position)[0]
+        return np.clip(self.frame.at(position)[0], *np.log(self.problem.bounds[0]))
+
+    @cached_property
+    def log_mass(self) -> np.ndarray:
+        """A cell counts only as far as it lies within the prior's bounds."""
+        return self.rows.log_mass + np.log(np.diff(self.spread_at(np.linspace(0, 1, self.shape[0] + 1))))
 
     def spread_curves(self) -> Curves:
         return _steps(np.cumsum(self.weight, axis=-1))

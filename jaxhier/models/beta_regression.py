@@ -31,7 +31,7 @@ class BetaRegression(Regression, BetaBinomial):
 
     def __init__(self, y: Any, n: Any, *, covariates: Any, coefficient_prior: Any = None, **others: Any) -> None:
         BetaBinomial.__init__(self, y, n, **others)
-        self._add_design(covariates)
+        self._add_design(covariates, y)
         slopes = specs.parse_all(self.name, coefficient_prior=coefficient_prior)
         vars(self).update(priors={**(self.priors or {}), **slopes}, slope_prior=NormalPrior.of(*slopes.values()))
 

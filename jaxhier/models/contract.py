@@ -199,9 +199,13 @@ class Model(ABC):
         return self._assemble(vars(self) | fields)
 
     def take(self, rows: Any, labelled: bool = True) -> Self:
-        """The model of some of the groups."""
+        """Some of the groups, unchecked and in this model's coordinates. To fit them on their own, use `subset`."""
         labels = self.labels[rows] if labelled and self.labels is not None else None
         return self.replace(labels=labels, **{name: getattr(self, name)[rows] for name in self.columns})
+
+    def subset(self, rows: Any) -> Self:
+        """The model that the constructor gives for some of the groups."""
+        return self.take(rows).with_priors()
 
     def distinct(self) -> tuple[Self, Any, np.ndarray]:
         """The model of the distinct groups, the index of each group among them, and how often each occurs."""

@@ -94,13 +94,15 @@ class Design(NamedTuple):
 def _columns(covariates: Any) -> dict[str, np.ndarray]:
     if not isinstance(covariates, Mapping) and not hasattr(covariates, "columns"):
         raise InputError("covariates must be a DataFrame, or a mapping from names to columns.")
-    categorical = lambda values: str(getattr(values, "dtype", "")) == "category"  # noqa: E731
-    return {
-        str(name): np.asarray(values.cat.rename_categories(str), object)
-        if categorical(values)
-        else np.atleast_1d(values)
-        for name, values in covariates.items()
-    }
+    return {str(name): _cells(values) for name, values in covariates.items()}
+
+
+def _cells(values: Any) -> np.ndarray:
+    if str(getattr(values, "dtype", "")) == "category":
+        return np.array([value if _is_missing(value) else str(value) for value in values], object)
+    array = np.atleast_1d(values)
+    # NumPy would spell the numbers and missing values of a mixed list as text.
+    return np.atleast_1d(np.array(values, object)) if array.dtype.kind == "U" else array
 
 
 def _is_numeric(values: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ class NormalRegression(Regression, NormalNormal):
         self, y: Any, se: Any = None, *, covariates: Any, coefficient_prior: Any = None, **others: Any
     ) -> None:
         NormalNormal.__init__(self, y, se, **others)
-        self._add_design(covariates)
+        self._add_design(covariates, y)
         slopes = specs.parse_all(self.name, coefficient_prior=coefficient_prior)
         each = [self.location_prior] + [NormalPrior.of(slopes["coefficient_prior"])] * (self.x.shape[1] - 1)
         vars(self).update(priors={**(self.priors or {}), **slopes}, location_prior=NormalPrior(*np.array(each).T))

@@ -53,9 +53,16 @@ class Reader:
         encoding: str | None = None,
         **priors: Any,
     ) -> None:
-        self.covariates = [covariates] if isinstance(covariates, str) else list(covariates)
+        self.covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
+        columns = {name.strip().lower(): header for name, header in (columns or {}).items()}
+        if isinstance(source, pd.DataFrame):
+            factors = {str(name).strip().lower() for name in source.select_dtypes("category")}
+            self.covariates = [
+                f"factor({name})" if name.strip().lower() in factors else name for name in self.covariates
+            ]
         self.kind = model_class(model, bool(self.covariates))
         self.measure, self.by, self.sigma = measure and measure.strip().upper(), by, sigma
+        self._references: dict[str, str] = {}
         self.estimates = "se" in self.kind.columns
         self.options = dict(specs.parse_all(model, **priors)) if isinstance(model, str) else priors
         if "coefficient_prior" in priors and not self.covariates:
@@ -67,6 +74,9 @@ class Reader:
             raise InputError(f"{next(iter(given))} is for the model normal-normal, not {self.kind.name}.")
         if len(given) > 1 and given.keys() != {"uncertainty", "margin_multiple"}:
             raise InputError(f"{' and '.join(given)} cannot be used together.")
+        for name, number in ("sigma", sigma), ("margin_multiple", margin_multiple):
+            if number is not None and not 0 < number < np.inf:
+                raise InputError(f"{name} must be positive, not {number}.")
         if sigma is not None and self.covariates:
             raise InputError("sigma and covariates cannot be used together: reduce the observations to means first.")
         if self.measure is not None and self.measure not in effects.MEASURES:
@@ -75,18 +85,22 @@ class Reader:
         self.values = [name for name in self.kind.columns if name != "x"]
         if self.estimates:
             self.values = list(effects.MEASURES[self.measure].columns) if self.measure else ["y", *_UNCERTAINTIES]
-        if unknown := {name.strip().lower() for name in columns or {}} - {"group", *self.values}:
+        if unknown := columns.keys() - {"group", *self.values}:
             raise InputError(
                 f"No column is called {min(unknown)!r} here; the names are group, {', '.join(self.values)}."
             )
-        self.others = [_logged(name) or name for name in self.covariates] + ([by] if by else [])
+        self.others = [_term(name)[1] for name in self.covariates] + ([by] if by else [])
         expected = [*self.values, *self.others]
         self.table = read_table(
             source, columns=columns, expected=expected, decimal=decimal, sheet=sheet, encoding=encoding
         )
         if self.estimates and not self.measure:
-            chosen = uncertainty or next((name for name in columns or {} if name in _UNCERTAINTIES), None)
+            chosen = uncertainty or next((name for name in columns if name in _UNCERTAINTIES), None)
             self.values = ["y"] if sigma is not None else ["y", self._uncertainty(chosen)]
+            if sigma is not None and (found := [name for name in _UNCERTAINTIES if name in self.table]):
+                raise InputError(
+                    f"{self.table.name} has a column {found[0]}, which sigma would override. Use only one."
+                )
             if margin_multiple is not None and "margin" not in self.values:
                 raise InputError("margin_multiple needs a margin column.")
             self.options |= {} if margin_multiple is None else {"margin_multiple": margin_multiple}
@@ -136,22 +150,38 @@ class Reader:
                     raise InputError("Individual observations need a group column.")
                 labels, arguments["y"], arguments["se"] = effects.group_means(arguments["y"], labels, self.sigma)
             if self.covariates:
-                arguments["covariates"] = {name: _covariate(table, name) for name in self.covariates}
+                arguments["covariates"] = dict(self._covariate(table, name) for name in self.covariates)
             model = self.kind(**arguments, labels=labels, **self.options)
         return model.replace(measure=self.measure, notes=tuple(notes)) if self.measure else model
 
+    def _covariate(self, table: Table, name: str) -> tuple[str, np.ndarray]:
+        function, column = _term(name)
+        if function == "log" and name in table:
+            return name, table.numbers(name)
+        if function == "log":
+            values = table.numbers(column)
+            validation.require(values > 0, column, values, "its log is a covariate, so it must be positive, not {}")
+            return name, np.log(values)
+        if function is None and table.is_numeric(column):
+            try:
+                return name, table.numbers(column)
+            except InputError as error:
+                raise InputError(f"{error}. If it holds categories, name it as factor({column}).") from None
+        texts = table.texts(column)
+        # Coefficients of one name must mean the same in every data set.
+        if column not in self._references:
+            self._references[column] = min(self.table.texts(column))
+        if self._references[column] not in texts:
+            raise InputError(
+                f"No group has {column} = {self._references[column]!r}, the level that others are compared with."
+            )
+        return column, texts
 
-def _logged(name: str) -> str | None:
-    match = re.fullmatch(r"log\((.+)\)", name.strip())
-    return match[1] if match else None
 
-
-def _covariate(table: Table, name: str) -> np.ndarray:
-    if name not in table and (inner := _logged(name)):
-        values = table.numbers(inner)
-        validation.require(values > 0, inner, values, "its log is a covariate, so it must be positive, not {}")
-        return np.log(values)
-    return table.numbers(name) if table.is_numeric(name) else table.texts(name)
+def _term(name: str) -> tuple[str | None, str]:
+    """The function, if any, and the column in a covariate such as log(n) or factor(dose)."""
+    match = re.fullmatch(r"(log|factor)\((.+)\)", name.strip())
+    return (match[1], match[2]) if match else (None, name)
 
 
 def read_model(model: str | type[Model], source: Any, **options: Any) -> Any:

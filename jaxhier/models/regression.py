@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxhier.errors import InputError
+from jaxhier.models import validation
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.models.design import Design
 from jaxhier.numerics.distributions import Normal
@@ -29,8 +30,9 @@ class Regression(Model):
     to_user: Any
     reported: Any  # the linear functions of the location that `coefficients` gives
 
-    def _add_design(self, covariates: Any) -> None:
+    def _add_design(self, covariates: Any, y: Any) -> None:
         design = Design.of(covariates, len(self))
+        validation.require_aligned({"y": y, **dict(covariates.items())})
         reported = np.vstack([np.eye(len(design.names))[0], design.to_user])
         vars(self).update(design=design, x=design.matrix(covariates), to_user=design.to_user, reported=reported)
 
@@ -70,7 +72,10 @@ class Regression(Model):
         names = self.coding.names
         for name in weights.keys() - set(names):
             raise InputError(f"There is no coefficient {name!r}. The coefficients are: {', '.join(names)}.")
-        return np.array([[weights.get(name, 0.0) for name in names]]) @ self.to_user
+        row = np.array([[weights.get(name, 0.0) for name in names]], float)
+        if not row.any() or not np.isfinite(row).all():
+            raise InputError(f"A contrast needs finite weights that are not all 0; got {dict(weights)}.")
+        return row @ self.to_user
 
     def arguments(self) -> dict[str, Any]:
         arguments = super().arguments()

@@ -80,7 +80,8 @@ def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
         spec = Spec("flat")
     if spec.family not in families:
         choices = ", ".join(_usage(family) for family in families if family != "custom")
-        raise InputError(f"{name}: {str(spec)!r} is not a prior for this parameter. Choose from: {choices}.")
+        hint = " A wide uniform is the same as flat." * (spec.family == "uniform" and "flat" in families)
+        raise InputError(f"{name}: {str(spec)!r} is not a prior for this parameter. Choose from: {choices}.{hint}")
     if spec.custom is None:
         _check_numbers(spec, name)
     return spec

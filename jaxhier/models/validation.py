@@ -1,6 +1,7 @@
 """Checks on a model's columns. Each failure names the row and the column."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ def columns(**named: Any) -> list[Any]:
     """Finite float64 copies of equally long columns. A scalar after the first stands for every group."""
     if any(isinstance(values, jax.core.Tracer) for values in named.values()):
         return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
+    require_aligned(named)
     first, *_ = named
     arrays = [_floats(name, values) for name, values in named.items()]
     arrays[0] = np.atleast_1d(arrays[0])
@@ -35,8 +37,16 @@ def columns(**named: Any) -> list[Any]:
     return arrays
 
 
+def require_aligned(named: Mapping[str, Any]) -> None:
+    """Columns are paired by position, which for pandas Series in different orders would mismatch them."""
+    indexes = [(name, values.index) for name, values in named.items() if hasattr(values, "reindex")]
+    for name, index in indexes[1:]:
+        if not index.equals(indexes[0][1]) and len(index) == len(indexes[0][1]) and index.isin(indexes[0][1]).all():
+            raise InputError(f"{indexes[0][0]} and {name} list their rows in different orders. Sort them alike.")
+
+
 def _floats(name: str, values: Any) -> np.ndarray:
-    limits.require("groups", len(values) if np.ndim(values) else 1)
+    limits.require("groups", operator.length_hint(values, 1) if np.iterable(values) else 1)
     if np.ma.isMaskedArray(values):
         values = values.astype(float).filled(np.nan)
     try:
@@ -72,6 +82,8 @@ def require_scale(name: str, values: Any) -> None:
 def labels(names: Sequence[Any] | None, size: int) -> np.ndarray | None:
     if names is None:
         return None
+    if isinstance(names, str) or not np.iterable(names):
+        raise InputError(f"labels must be a sequence with one entry for each group, not {names!r}.")
     if len(names) != size:
         raise InputError(f"There are {size} groups but {len(names)} labels.")
     return np.fromiter(map(str, names), dtype=object, count=size)

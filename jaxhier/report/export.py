@@ -29,6 +29,7 @@ def to_arviz(posterior: Posterior, draws: int = 1000, seed: int = 0, groups: boo
     """
     model = posterior.model
     limits.require("draws", draws, least=1)
+    limits.require_seed(seed)
     shape = posterior.shape if isinstance(posterior, SampledPosterior) else (_GRID_CHAINS, draws)
     limits.require("values in memory", shape[0] * shape[1] * (3 * len(model) if groups else 1))
     points = posterior.draw_points(shape[0] * shape[1], seed)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jaxhier.inference.batch import Batch
 from jaxhier.report.findings import Findings
 from jaxhier.report.page import pictures_of, render, render_batch
 from jaxhier.report.questions import Questions
@@ -26,14 +25,13 @@ def write_files(findings: Findings, folder: str | Path) -> None:
 
 
 def write_batch_files(
-    batch: Batch,
+    documents: Mapping[str, Any],
     tables: Mapping[str, pd.DataFrame],
     questions: Questions,
     provenance: Mapping[str, Any],
     folder: str | Path,
 ) -> None:
     """`write_files` for many data sets, whose tidy `tables` are named as in findings. No figures."""
-    documents = batch.to_dict(questions.quantiles)
     _write(Path(folder), documents, tables, render_batch(documents, tables, questions, provenance))
 
 

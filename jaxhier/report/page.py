@@ -79,6 +79,7 @@ def render_batch(
     fitted = {key: document["diagnostics"] for key, document in documents.items() if "error" not in document}
     warnings = [f"{key}: {warning}" for key, found in fitted.items() for warning in found["warnings"]]
     warnings += [f"{key}: {document['error']}" for key, document in documents.items() if key not in fitted]
+    notes = [f"{key}: {note}" for key, found in fitted.items() for note in found.get("notes", ())]
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"summary.json holds {len(warnings) - _MOST_WARNINGS:,} more."]
     return _page(
@@ -90,7 +91,7 @@ def render_batch(
         converged=all(found["converged"] for found in fitted.values()),
         warnings=warnings,
         conclusions=[f"Data sets with a posterior: {len(fitted):,} of {len(documents):,}."],
-        notes=["The whole tables are in the folder tables/."],
+        notes=[*notes[:_MOST_WARNINGS], "The whole tables are in the folder tables/."],
         method=["Each data set has its own posterior. Groups are pooled within a data set, never across them."],
     )
 
