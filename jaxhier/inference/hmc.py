@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxhier import limits
 from jaxhier.inference.density import Density
@@ -19,7 +20,7 @@ from jaxhier.inference.sampled import ChainPosterior
 from jaxhier.inference.settings import Settings
 from jaxhier.inference.transport import Transport
 from jaxhier.models.contract import Model, Point
-from jaxhier.numerics.loops import chunked_map, fitting
+from jaxhier.numerics.loops import chunked_map, current_device, fitting
 
 _STEP_SIZE = 0.85  # suits a standard normal, which is what the transport leaves
 _TRAJECTORY = 1.7  # a little over a quarter of its period, for plain HMC
@@ -48,6 +49,7 @@ def run_chains(model: Model, settings: Settings, seed: int) -> ChainPosterior:
         items = seeds, offers, np.log(rng.random((settings.chains, steps * settings.jumps)))
         kernel, shared, cost = _marginal_chain, (problem.density,), problem.density.cost  # type: ignore[assignment]
 
+    whole = not joint and not settings.warmup and cost <= 128 and _compiles_whole(model)
     points, effects, statistics = map_items(
         kernel,
         lambda chains: select(items, chains),
@@ -56,15 +58,31 @@ def run_chains(model: Model, settings: Settings, seed: int) -> ChainPosterior:
         problem.bounds,
         transport,
         chunk=min(-(-settings.chains // len(devices())), fitting(4 * cost)),
-        cost=4 * cost,
+        cost=2**30 if whole else 4 * cost,
         title="Chains",
         settings=dataclasses.replace(settings, chains=1),
+        **({} if joint else {"whole": whole}),
     )
     return ChainPosterior(model, problem.orders, points, statistics, settings, exact, effects)
 
 
+def _compiles_whole(model: Model) -> bool:
+    """Whether to ask XLA for each chain's loop as one function, which triples a small model's speed on a CPU.
+
+    Later versions do so by themselves. JAX 0.10 can only for one chain at a time, and only for simple
+    operations, which other people's models and priors may not keep to.
+    """
+    own = type(model).__module__.startswith("jaxhier.") and model.design is None and model.spread_prior.custom is None
+    return own and jax.__version_info__ < (0, 11) and current_device().platform == "cpu"
+
+
 def _marginal_chain(
-    item: tuple[Array, Array, Array], density: Density, bounds: Array, transport: Transport, settings: Settings
+    item: tuple[Array, Array, Array],
+    density: Density,
+    bounds: Array,
+    transport: Transport,
+    settings: Settings,
+    whole: bool,
 ) -> tuple[Point, None, dict[str, Array]]:
     """θ is integrated out. NUTS seldom crosses between modes, so each step follows a Metropolis jump."""
     from numpyro.infer.util import ParamInfo
@@ -90,7 +108,7 @@ def _marginal_chain(
     # Proposals do not depend on the chain, so their densities are found together, outside its loop.
     offers = ParamInfo(proposals, *chunked_map(jax.value_and_grad(potential), proposals, density.cost))
     jumps = (jump, (select(offers, slice(1, None)), thresholds)) if settings.jumps else None
-    z, statistics = _sample(potential, select(offers, 0), seed, settings, jumps)
+    z, statistics = _sample(potential, select(offers, 0), seed, settings, jumps, whole)
     return jax.vmap(locate)(z)[0], None, statistics
 
 
@@ -129,7 +147,7 @@ def _joint_chain(
 
 
 def _sample(
-    potential: Callable[[Array], Array], start: Any, seed: Array, settings: Settings, jumps: Any
+    potential: Callable[[Array], Array], start: Any, seed: Array, settings: Settings, jumps: Any, whole: bool = False
 ) -> tuple[Array, dict[str, Array]]:
     """One chain's kept draws, and its statistics under ArviZ's names."""
     from numpyro.infer.hmc import hmc
@@ -159,5 +177,8 @@ def _sample(
         }
         return state, (state.z, statistics)
 
-    history = jax.lax.scan(step, state, jumps[1] if jumps else None, length=warmup + settings.draws)[1]
-    return select(history, slice(warmup, None))
+    run = jax.jit(lambda state, inputs: jax.lax.scan(step, state, inputs, length=warmup + settings.draws)[1])
+    z, statistics = run(state, jumps[1] if jumps else None)
+    if whole:  # this marks the call that made z
+        z = set_xla_metadata(z, xla_cpu_small_call="true", inlineable="false")
+    return select((z, statistics), slice(warmup, None))
