@@ -55,6 +55,14 @@ def test_meta_regression_matches_a_quadrature(proper):
     assert posterior.log_evidence == (pytest.approx(evidence, abs=1e-7) if proper else None)
 
 
+def test_chains_of_a_meta_regression_agree_with_its_grid():
+    posterior = jh.fit(jh.NormalRegression(BCG.y, BCG.se, covariates={"latitude": LATITUDE, "site": SITE}), "hmc")
+    assert posterior.diagnostics["converged"]
+    assert "beta[site=c] mean" in posterior.diagnostics["errors_from_grid"]
+    ours, exact = posterior.summary(), posterior.exact.summary()
+    assert ((ours["q50"] - exact["q50"]).abs() < 0.1 * exact["sd"]).all()
+
+
 def test_a_covariates_offset_and_units_change_nothing():
     plain, moved = (
         jh.fit(jh.NormalRegression(BCG.y, BCG.se, covariates={"x": x})).summary()

@@ -187,7 +187,10 @@ class Grid:
         """The grid of the data sets in a mask or a slice."""
         if isinstance(chosen, np.ndarray) and chosen.all():
             return self
-        return Grid(self.hyper, *select((self.problem, self.frame, self.rows), chosen))
+        part = Grid(self.hyper, *select((self.problem, self.frame, self.rows), chosen))
+        known = {name: vars(self)[name] for name in ("spread", "weight", "moments", "errors") if name in vars(self)}
+        vars(part).update(select(known, chosen))  # far cheaper than finding them again for each data set
+        return part
 
     def with_more_rows(self) -> Self:
         between = self.problem.rows(self.frame.at(self.positions + 0.5 / self.shape[0])[0], self.shape[1])
