@@ -62,7 +62,7 @@ class Problem(NamedTuple):
         cost = BLOCK * nodes * self.density.cost // count
 
         def fetch(items: np.ndarray) -> tuple:
-            owner = items // blocks if count > 1 else slice(None)
+            owner = slice(None) if count == len(items) == 1 else items // blocks  # a slice copies nothing
             return select(self.density, owner), spread.reshape(-1, BLOCK)[items], self.orders[owner, -1]
 
         chunk = 1 if count == 1 else batch_size(cost)
