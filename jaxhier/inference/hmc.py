@@ -163,7 +163,7 @@ def _sample(
         target_accept_prob=0.8 if joint else 0.9,
         trajectory_length=_TRAJECTORY,
         max_tree_depth=10 if joint else 6,
-        rng_key=jax.random.key(seed, impl="philox2x32"),  # compiles a second sooner than the default
+        rng_key=jax.random.key(seed),
     )
 
     def step(state: Any, inputs: Any) -> tuple[Any, tuple[Array, dict[str, Array]]]:

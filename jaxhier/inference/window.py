@@ -37,7 +37,7 @@ class Window(Grid):
         return (np.arange(self.shape[0]) + 0.5) / self.shape[0]
 
     def spread_at(self, position: np.ndarray) -> np.ndarray:
-        return np.clip(self.frame.at(position)[0], *np.log(self.problem.bounds[0]))
+        return np.clip(self.frame.at(position)[0], *np.log(np.maximum(self.problem.bounds[0], 1e-300)))
 
     @cached_property
     def log_mass(self) -> np.ndarray:
