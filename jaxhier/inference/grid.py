@@ -188,8 +188,8 @@ class Grid:
         if isinstance(chosen, np.ndarray) and chosen.all():
             return self
         part = Grid(self.hyper, *select((self.problem, self.frame, self.rows), chosen))
-        known = {name: vars(self)[name] for name in ("spread", "weight", "moments", "errors") if name in vars(self)}
-        vars(part).update(select(known, chosen))  # far cheaper than finding them again for each data set
+        for name in vars(self).keys() & {"spread", "weight", "moments", "errors"}:
+            vars(part)[name] = select(vars(self)[name], chosen)  # far cheaper than finding them again
         return part
 
     def with_more_rows(self) -> Self:
