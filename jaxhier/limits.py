@@ -20,7 +20,7 @@ LIMITS = {
 
 
 def require(name: str, count: int, least: int = 0) -> None:
-    if not isinstance(count, numbers.Integral) or count < least:
+    if not isinstance(count, (int, numbers.Integral)) or count < least:
         raise InputError(f"The number of {name} must be a whole number of at least {least}, not {count!r}.")
     if count > LIMITS[name]:
         raise InputError(f"{count:,} {name} is past the limit of {LIMITS[name]:,}.")

@@ -12,14 +12,14 @@ from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
-from jaxhier.numerics.loops import fitting
+from jaxhier.numerics.loops import cached
 
 
 def stream(
     function: Callable[..., Any], items: Any, *shared: Any, groups: int = 1, title: str = ""
 ) -> Iterator[tuple[slice, Any]]:
     """`function(item, *shared)` for one run of stacked items at a time. Each works on this many groups."""
-    count, chunk = len(jax.tree.leaves(items)[0]), fitting(max(groups, 16))
+    count, chunk = len(jax.tree.leaves(items)[0]), cached(max(groups, 16))
     return stream_items(
         function, lambda rows: select(items, rows), count, *shared, chunk=chunk, cost=groups, title=title
     )

@@ -16,7 +16,7 @@ from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
 from jaxhier.numerics.inversion import MOST_TRIALS, BetaBinomialCounts
-from jaxhier.numerics.loops import fitting
+from jaxhier.numerics.loops import cached
 
 _BLOCK = 64  # replicates that share one table of the CDF
 _ITEMS_IN_A_CALL = 8
@@ -121,7 +121,7 @@ class Replicates:
         blocks = -(-self.shares // repeats)
         ends = np.cumsum(blocks)
         cost = max(len(model), np.size(self.points.root[0]), _LEAST_COST)
-        width = max(fitting(cost // 2) // repeats, 1)
+        width = max(cached(cost // 2) // repeats, 1)
 
         def locate(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             block = items[:, None] * width + np.arange(width)
@@ -135,7 +135,7 @@ class Replicates:
             np.bool_(self.same),
             model,
             shared,
-            chunk=min(_ITEMS_IN_A_CALL, fitting(cost // 16)),
+            chunk=min(_ITEMS_IN_A_CALL, cached(cost // 16)),
             cost=cost * width * repeats,
             title="Replicates",
             route=self.route,

@@ -27,6 +27,9 @@ from jaxhier.numerics.loops import fitting
 from jaxhier.progress import track
 
 
+_SETS_AT_ONCE = 512  # so that the arrays of a CPU's batch stay in its cache
+
+
 class Batch(Mapping[Hashable, Posterior]):
     """The posterior of each data set that has one, by key, and in `errors` the reason for each that has none."""
 
@@ -131,27 +134,27 @@ def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputErr
 @precise
 def fit_grids(batch: Batch, keys: Sequence[Hashable]) -> None:
     """Give each of these data sets its grid, or its error."""
-    buckets: dict[Any, list[Problem]] = defaultdict(list)
+    buckets: dict[tuple, list[list[Any]]] = defaultdict(list)  # the leaves of problems that stack
+    most = _SETS_AT_ONCE * fitting(2**15)
 
-    def flush(problems: list[Problem]) -> None:
-        for outcome in solve(batch.models[keys[problems[0].index]].hyper, problems):
+    def flush(kind: tuple) -> None:
+        problem = kind[0].unflatten(map(np.array, zip(*buckets.pop(kind), strict=True)))
+        for outcome in solve(batch.models[keys[problem.index[0]]].hyper, problem):
             if isinstance(outcome, Grid):
                 batch.add_grid(outcome, [keys[index] for index in outcome.problem.index.tolist()])
             else:
                 batch.errors[keys[outcome[0]]] = outcome[1]
-        problems.clear()
 
     for index in track(range(len(keys)), "Grids"):
         model = batch.models[keys[index]]
         try:
-            problem = Problem.of(model, index)
+            leaves, structure = jax.tree.flatten(Problem.of(model, index))
         except InputError as error:
             batch.errors[keys[index]] = error
             continue
-        leaves, structure = jax.tree.flatten(problem.density)
-        bucket = buckets[structure, tuple(np.shape(leaf) for leaf in leaves), tuple(model.hyper)]
-        bucket.append(problem)
-        if len(bucket) >= 1024 * fitting(2**15) or len(bucket) * len(model) >= 2**22:
-            flush(bucket)
-    for bucket in filter(None, buckets.values()):
-        flush(bucket)
+        kind = structure, *[getattr(leaf, "shape", ()) for leaf in leaves], *model.hyper
+        (bucket := buckets[kind]).append(leaves)
+        if len(bucket) >= most or len(bucket) * len(model) >= 2**22:
+            flush(kind)
+    for kind in list(buckets):
+        flush(kind)

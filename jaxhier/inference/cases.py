@@ -1,6 +1,6 @@
 """The quantities that a posterior describes: groups, new groups and coefficients, in chunks of one shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxhier.inference.devices import select, stack
-from jaxhier.models.contract import Model, Point
+from jaxhier.models.contract import Hyper, Model, Point
+from jaxhier.numerics.distributions import Normal
 
 GROUP, NEW_GROUP = -1, -2  # kinds of case; the others are indices of coefficients
 
@@ -52,19 +53,15 @@ class Target(NamedTuple):
         pick = lambda new, own: jnp.where(self.kind == NEW_GROUP, new, own)  # noqa: E731
         return jax.tree.map(pick, self.model.population(point), self.model.conditional(point))
 
-    def _either(self, point: Point, ask: Callable[[Any], tuple[Array, ...]]) -> tuple[Array, ...]:
-        coefficient = select(self.model.coefficients(point), jnp.maximum(self.kind, 0))
-        pairs = zip(ask(coefficient), ask(self.effect(point)), strict=True)
-        return tuple(jnp.broadcast_arrays(*(jnp.where(self.kind >= 0, *pair) for pair in pairs)))
+    def distributions(self, point: Point) -> tuple[Normal, Any]:
+        """Each case as a coefficient and as an effect, of which its kind chooses one."""
+        return select(self.model.coefficients(point), jnp.maximum(self.kind, 0)), self.effect(point)
 
     def moments(self, point: Point) -> tuple[Array, ...]:
-        return self._either(point, lambda distribution: (distribution.mean, distribution.variance))
-
-    def score(self, point: Point, x: Array) -> tuple[Array, ...]:
-        return self._either(point, lambda distribution: distribution.score(x))
+        return either(self.kind, self.distributions(point), lambda one: (one.mean, one.variance))
 
     def outline(self, point: Point) -> tuple[Array, ...]:
-        return self._either(point, lambda distribution: distribution.outline())
+        return either(self.kind, self.distributions(point), lambda one: one.outline())
 
     def sample(self, key: Array, points: Point) -> Array:
         """One draw of each case on the real line for each of the points, which have no `root`."""
@@ -72,7 +69,17 @@ class Target(NamedTuple):
         return jnp.where(self.kind >= 0, located, jax.vmap(self.effect)(points).sample(key))
 
 
+def either(kind: Array, distributions: tuple[Normal, Any], ask: Callable[[Any], tuple]) -> tuple[Array, ...]:
+    """What `ask` gives for the one of `Target.distributions` that each case is."""
+    pairs = zip(*map(ask, distributions), strict=True)
+    return tuple(jnp.broadcast_arrays(*(jnp.where(kind >= 0, *pair) for pair in pairs)))
+
+
+def leading_kinds(hyper: Mapping[str, Hyper]) -> np.ndarray:
+    """Each coefficient, then a new group."""
+    return np.array([*range(1 + max(one.coefficient for one in hyper.values())), NEW_GROUP])
+
+
 def leading_cases(model: Model) -> tuple[Model, np.ndarray]:
-    """Each of the model's coefficients, then a new group."""
-    count = 1 + max(hyper.coefficient for hyper in model.hyper.values())
-    return model.new_group().take(np.zeros(count + 1, int), labelled=False), np.append(np.arange(count), NEW_GROUP)
+    kinds = leading_kinds(model.hyper)
+    return model.new_group().take(np.zeros(len(kinds), int), labelled=False), kinds

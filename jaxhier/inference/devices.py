@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxhier.errors import InputError
 from jaxhier.inference import compilation
-from jaxhier.numerics.loops import chunked_map, current_device
+from jaxhier.numerics.loops import cached, chunked_map, current_device, fitting
 from jaxhier.progress import track
 
 P = ParamSpec("P")
@@ -65,10 +65,13 @@ def stream_items(
 ) -> Iterator[tuple[slice, Any]]:
     """`kernel(item, *shared, **options)` for `count` items, as NumPy results for one run of items at a time.
 
-    `fetch(indices)` gives the items, stacked. Each device takes `chunk` of them in a call, whatever `count`
-    is, so one compilation serves every count. An item's work takes `cost` array elements.
+    `fetch(indices)` gives the items, stacked, and an item's work takes `cost` array elements. A CPU takes `chunk`
+    of them in a call, whatever `count` is, so one compilation serves every count. A GPU takes 4, 16, … times
+    as many, until they fill it.
     """
     pool = devices() if count > chunk else ()
+    while chunk * max(len(pool), 1) < count and cached(cost) < fitting(cost) >= 4 * chunk:
+        chunk *= 4
     pool = pool if len(pool) > 1 else ()
     step = chunk * max(len(pool), 1)
     if count > step:
@@ -98,6 +101,11 @@ def map_items(
         for destination, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
             destination[rows] = leaf
     return whole
+
+
+def in_blocks(items: np.ndarray, size: int, count: int) -> np.ndarray:
+    """The indices in these blocks of `size`, of which any past `count` repeat the last: shape (items, size)."""
+    return np.minimum(items[:, None] * size + np.arange(size), count - 1)
 
 
 def select(tree: T, index: Any) -> T:

@@ -10,17 +10,13 @@ from jax import Array
 
 from jaxhier.inference.cases import Cases, Target
 from jaxhier.inference.density import Density
-from jaxhier.inference.devices import map_items, select
+from jaxhier.inference.devices import in_blocks, map_items, select
 from jaxhier.inference.grid import Grid
 from jaxhier.models.contract import Point
-from jaxhier.numerics.loops import chunked_map, fitting
+from jaxhier.numerics.loops import cached, chunked_map
 from jaxhier.progress import track
 
 _POINTS = 1024  # in one item of work
-
-
-def _blocks(count: int, items: np.ndarray) -> np.ndarray:
-    return np.minimum(items[:, None] * _POINTS + np.arange(_POINTS), count - 1)
 
 
 def draw_points(grid: Grid, count: int, rng: np.random.Generator) -> Point:
@@ -33,8 +29,9 @@ def draw_points(grid: Grid, count: int, rng: np.random.Generator) -> Point:
         select(grid.problem.density, 0),
         rng.standard_normal((count, *grid.rows.location.shape[3:])),
     )
-    fetch = lambda items: select((spread, noise), _blocks(count, items))  # noqa: E731
-    location = map_items(_locations, fetch, -(-count // _POINTS), density, chunk=1, cost=1, title="Draws")
+    fetch = lambda items: select((spread, noise), in_blocks(items, _POINTS, count))  # noqa: E731
+    blocks, cost = -(-count // _POINTS), _POINTS * density.cost
+    location = map_items(_locations, fetch, blocks, density, chunk=1, cost=cost, title="Draws")
     return Point(location.reshape(-1, *noise.shape[1:])[:count], spread, np.zeros(count))
 
 
@@ -61,12 +58,12 @@ def _between_rows(grid: Grid, position: np.ndarray, level: np.ndarray) -> np.nda
 def stream_effects(cases: Cases, points: Point, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
     """For runs of one data set's cases, a draw on the real line at each point: shape (points, cases)."""
     size, count = len(cases.kind), len(points.spread)
-    width, blocks = fitting(_POINTS), -(-count // _POINTS)
+    width, blocks = cached(_POINTS), -(-count // _POINTS)
     for start in track(range(0, size, width), "Draws"):
         rows = np.minimum(np.arange(start, start + width), size - 1)
         target = select(cases.target(np.zeros(1, int), rows[None]), 0)
-        fetch = lambda items: (items, select(points, _blocks(count, items)))  # noqa: E731
-        draws = map_items(_effects, fetch, blocks, target, np.array([seed, start]), chunk=1, cost=1)
+        fetch = lambda items: (items, select(points, in_blocks(items, _POINTS, count)))  # noqa: E731
+        draws = map_items(_effects, fetch, blocks, target, np.array([seed, start]), chunk=1, cost=width * _POINTS)
         yield slice(start, min(start + width, size)), draws.reshape(-1, width)[:count, : size - start]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxhier.errors import InputError
 from jaxhier.inference import marginals, window
 from jaxhier.inference.cases import Cases, Request
-from jaxhier.inference.devices import precise, select
+from jaxhier.inference.devices import precise, select, stack
 from jaxhier.inference.draws import draw_points
 from jaxhier.inference.grid import Grid, Problem, solve, unconverged
 from jaxhier.inference.mode import Mode, find_mode
@@ -30,7 +30,7 @@ class GridPosterior(Posterior):
     def of(cls, model: Model) -> "GridPosterior":
         if not model.gridded:
             raise InputError(f"{type(model).__name__} has too many hyperparameters for a grid; use the method hmc.")
-        (outcome,) = solve(model.hyper, [Problem.of(model)])
+        (outcome,) = solve(model.hyper, stack([Problem.of(model)]))
         if not isinstance(outcome, Grid):
             raise outcome[1]
         return cls(model, outcome)

@@ -5,7 +5,7 @@ batch at once: that keeps what must be compiled small, and the same for every si
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -14,16 +14,18 @@ import numpy as np
 
 from jaxhier.errors import ConvergenceError, ImproperPosteriorError, InputError
 from jaxhier.inference.density import Density, bounded_spread
-from jaxhier.inference.devices import map_items, select, stack
+from jaxhier.inference.devices import map_items, select
 from jaxhier.inference.placement import BLOCK, Profile, place
 from jaxhier.inference.rows import Frame, Row, evaluate_rows
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.numerics.curves import Curves, aliasing
-from jaxhier.numerics.loops import fitting
+from jaxhier.numerics.loops import cached
 
 TOLERANCE = 2e-7  # for moments, in posterior sd
 _HALF_RULE_TOLERANCE = 1e-5  # distribution functions are only as good as the rule on every second node
 _FIRST_NODES, _MOST_NODES, MOST_ROWS = 32, 1024, 8192
+
+FEW_SETS = 32  # so many data sets take the kernels of one, which are likelier to be compiled already
 
 Failure = tuple[int, InputError]
 
@@ -44,9 +46,9 @@ class Problem(NamedTuple):
         if (landmark := model.spread_prior.landmark) is not None:
             span = [min(span[0], landmark - 1), max(span[1], landmark + 1)]
         return cls(
-            np.intp(index),
+            index,
             Density(model.new_group(), model.likelihood(), np.asarray(start, float)),
-            np.array(model.spread_prior.bounds),
+            model.spread_prior.bounds,
             np.array(span),
             np.array([finite.get(name, 2) for name in (*model.hyper, "new_group")], int),
         )
@@ -65,7 +67,7 @@ class Problem(NamedTuple):
             owner = slice(None) if count == len(items) == 1 else items // blocks  # a slice copies nothing
             return select(self.density, owner), spread.reshape(-1, BLOCK)[items], self.orders[owner, -1]
 
-        chunk = 1 if count == 1 else batch_size(cost)
+        chunk = 1 if count <= FEW_SETS else batch_size(cost)
         rows = map_items(evaluate_rows, fetch, count * blocks, chunk=chunk, cost=cost, nodes=nodes)
         rows = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[2:]), rows)
         return rows._replace(log_mass=np.fmax(rows.log_mass + log_slope, -np.inf))
@@ -73,7 +75,7 @@ class Problem(NamedTuple):
 
 def batch_size(cost: int) -> int:
     """How many items of this cost go to a device in one call: enough that the call's overhead is lost."""
-    return min(fitting(cost // 8 + 1), fitting(512))
+    return min(cached(cost // 8 + 1), cached(512))
 
 
 def profile(hyper: Mapping[str, Hyper], spread: np.ndarray, rows: Row) -> Profile:
@@ -204,12 +206,11 @@ class Grid:
         return dataclasses.replace(self, rows=self.problem.rows(self.frame.at(self.positions)[0], 2 * self.shape[1]))
 
 
-def solve(hyper: Mapping[str, Hyper], problems: Sequence[Problem]) -> Iterator[Grid | Failure]:
+def solve(hyper: Mapping[str, Hyper], problem: Problem) -> Iterator[Grid | Failure]:
     """Converged grids that between them hold each data set once, or the reason that a data set has none."""
-    problem = stack(list(problems))
 
     def evaluate(chosen: np.ndarray, coordinate: np.ndarray) -> Profile:
-        part = problem if len(chosen) == len(problems) else select(problem, chosen)
+        part = problem if len(chosen) == len(problem.index) else select(problem, chosen)
         return profile(hyper, part.spread(coordinate)[0], part.rows(coordinate, _FIRST_NODES))
 
     frame, orders, normalisable, least_rows = place(evaluate, problem.span, problem.orders)

@@ -1,6 +1,6 @@
 """Moments, CDFs and quantiles of any cases, on as few of a grid's rows and nodes as their accuracy allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -9,20 +9,19 @@ import numpy as np
 
 from jaxhier.inference.cases import NEW_GROUP, Cases
 from jaxhier.inference.devices import select, stream_items
-from jaxhier.inference.grid import MOST_ROWS, Grid, batch_size
+from jaxhier.inference.grid import MOST_ROWS, Grid
 from jaxhier.inference.mixing import BLOCK, FURTHEST, Nodes, cdf_kernel, moments_kernel, quantiles_kernel
+from jaxhier.inference.thinning import Location, Thinned, widest_stride
 from jaxhier.models.contract import Point
-from jaxhier.numerics import mixtures
-from jaxhier.numerics.curves import aliasing
 from jaxhier.numerics.distributions import Normal
 
 TOLERANCE = 1e-4  # for quantiles, in posterior sd
 _HALF_RULE_TOLERANCE = 5e-3  # for the rule on every second row, whose error is about the root of the full rule's
-_NODE_COUNTS = (8, 14, 513, 4097)
+_MORE_NODES = {5: 8, 8: 14, 14: 513, 513: 4097}  # in a row, for the cases that need them
 _LEVELS_AT_ONCE = 3  # fixed, so that other quantiles compile nothing
 _MOST_NODES = 2**22  # held at once, for all data sets
-_NEGLIGIBLE = 1e-5  # of the smallest tail asked for
 _CDF_SCALE = 0.1  # a density in a tail, which turns an error in probability into one in sd
+_MANY = 2048  # cases, which repay the compiling of kernels that take more of them in a call
 
 
 class _Work(NamedTuple):
@@ -35,7 +34,7 @@ class _Work(NamedTuple):
     @classmethod
     def everything(cls, cases: Cases) -> "_Work":
         sets = np.arange(len(cases.offsets) - 1)
-        return cls(np.arange(len(cases.kind)), np.repeat(sets, np.diff(cases.offsets)), sets)
+        return cls(np.arange(len(cases.kind)), sets.repeat(cases.offsets[1:] - cases.offsets[:-1]), sets)
 
     def only(self, chosen: np.ndarray) -> tuple["_Work", np.ndarray]:
         """The cases in a mask, and the mask of their data sets."""
@@ -43,82 +42,60 @@ class _Work(NamedTuple):
         return _Work(self.rows[chosen], (np.cumsum(kept) - 1)[self.owner[chosen]], self.sets[kept]), kept
 
 
-def _run(
-    kernel: Any, cases: Cases, work: _Work, nodes: Nodes, record: Callable[..., None], *inputs: np.ndarray
-) -> None:
-    """Apply a kernel in chunks of one data set's cases. `record` takes positions in `work` and their results.
+def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Apply a kernel in chunks of one data set's cases. Yields positions in `work`, and their results.
 
-    Each of the `inputs` has a column for each case.
+    Each of the `inputs` has a column for each case, or one for all.
     """
-    sizes = np.bincount(work.owner)
-    width = 16 if sizes.max() <= 2048 or nodes.weight.shape[2] > 256 else 256
-    chunks, ends = -(-sizes // width), np.cumsum(sizes)
-    owner = np.repeat(np.arange(len(sizes)), chunks)
-    first = (ends - sizes - width * (np.cumsum(chunks) - chunks))[owner] + width * np.arange(len(owner))
+    sizes, count = np.bincount(work.owner), nodes.weight.shape[2]
+    # Cases that are asked again on the fewest nodes keep the shapes that are compiled already.
+    many = count <= 256 and len(cases.kind if count <= 5 else work.rows) > _MANY
+    width = 16 if not many or len(work.rows) < _MANY * len(sizes) else 64 if count > 1 else 256
+    chunks, ends = -(-sizes // width), sizes.cumsum()
+    owner = np.arange(len(sizes)).repeat(chunks)
+    first = (ends - sizes - width * (chunks.cumsum() - chunks))[owner] + width * np.arange(len(owner))
 
     def positions(items: Any) -> np.ndarray:
         return np.minimum(first[items, None] + np.arange(width), ends[owner[items], None] - 1)
 
     def fetch(items: np.ndarray) -> tuple:
-        rows = work.rows[positions(items)]
-        chunks = (columns[:, rows].swapaxes(0, 1) for columns in inputs)
-        return cases.target(work.sets[owner[items]], rows), select(nodes, owner[items]), *chunks
+        rows, sets = work.rows[positions(items)], owner[items]
+        chunks = (columns.take(rows, axis=1, mode="clip").swapaxes(0, 1) for columns in inputs)
+        return cases.target(work.sets[sets], rows), select(nodes, sets), *chunks
 
     # A CPU takes chunks one by one at this cost, which is several times faster than vectorising across them.
-    cost = 256 * BLOCK * nodes.weight.shape[2] * width
-    chunk = 1 if len(cases.offsets) == 2 and width == 16 else batch_size(cost // 32)
+    cost, chunk = 256 * BLOCK * count * width, (2048 if count == 1 else 512) // width if many else 1
     for items, values in stream_items(kernel, fetch, len(owner), chunk=chunk, cost=cost, title="Summaries"):
-        record(positions(items).ravel(), np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1))
-
-
-def _score_nodes(grid: Grid, stride: np.ndarray, count: int, least_tail: float) -> Nodes:
-    """Every `stride`-th row that has mass, with its nodes moved to the scores that `mixtures` wants."""
-    total = np.cumsum(grid.weight, axis=1)
-    cut = _NEGLIGIBLE * least_tail
-    first, last = (total > cut).argmax(axis=1), (total > 1 - cut).argmax(axis=1)
-    used = (last - first) // stride + 1
-    steps = np.arange(used.max())
-    index = (
-        np.arange(len(used))[:, None],
-        first[:, None] + stride[:, None] * np.minimum(steps, used[:, None] - 1),
-    )
-    weight = np.where(steps < used[:, None], grid.weight[index], 0)
-    weight = (weight / weight.sum(axis=1, keepdims=True))[..., None]
-    if grid.rows.frame is None:
-        return Nodes.of(select(grid.points, index), weight, used)
-    scores = mixtures.score_nodes(count)
-    position = grid.location_curves(index).inverse(np.array([NormalDist().cdf(score) for score in scores]))
-    location = select(grid.rows.frame, (*index, None)).at(position)[0]
-    share = np.exp(-(scores**2) / 2) * np.gradient(scores)
-    spread = np.broadcast_to(grid.spread[index][..., None], location.shape)
-    return Nodes.of(Point(location, spread, np.zeros_like(location)), weight * share / share.sum(), used)
+        yield positions(items).ravel(), np.concatenate(values, axis=-1)
 
 
 class _Question(NamedTuple):
-    """A kernel, its arguments, and what stores its results for some cases.
+    """A kernel, the same for the location on the host, their argument, and what stores their results for some cases.
 
     `store` gives, in posterior sd, their two estimated errors and how far they are from those it held before.
     """
 
     kernel: Any
-    arguments: tuple
+    of_location: Callable[[Location, np.ndarray], np.ndarray]
+    argument: np.ndarray
     least_tail: float
     store: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-    def ask(self, cases: Cases, work: _Work, nodes: Nodes) -> np.ndarray:
+    def at_nodes(self, cases: Cases, work: _Work, nodes: Nodes) -> np.ndarray:
         errors = np.empty((3, len(work.rows)))
-
-        def record(positions: np.ndarray, found: np.ndarray) -> None:
+        for positions, found in _run(self.kernel, cases, work, nodes, self.argument):
             errors[:, positions] = self.store(work.rows[positions], found).max(axis=1)
+        return errors
 
-        _run(
-            self.kernel,
-            cases,
-            work,
-            nodes,
-            record,
-            *(np.broadcast_to(x, (len(x), len(cases.kind))) for x in self.arguments),
-        )
+    def on_rows(self, cases: Cases, work: _Work, rows: Thinned, count: int) -> np.ndarray:
+        if rows.curves is None or not (located := cases.kind[work.rows] >= 0).any():
+            return self.at_nodes(cases, work, rows.nodes(count))
+        errors, chosen = np.zeros((3, len(work.rows))), work.rows[located]
+        found = self.of_location(rows.location(work.owner[located]), self.argument.take(chosen, axis=1, mode="clip"))
+        errors[0, located] = self.store(chosen, found)[0].max(axis=0)
+        if not located.all():
+            others = _Work(work.rows[~located], work.owner[~located], work.sets)
+            errors[:, ~located] = self.at_nodes(cases, others, rows.nodes(count))
         return errors
 
 
@@ -126,39 +103,38 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
     """Ask on few rows and nodes, then again on more for the cases that need them. Gives each data set's error."""
     work = _Work.everything(cases)
     if isinstance(source, Point):
-        question.ask(cases, work, Nodes.at(source))
+        question.at_nodes(cases, work, Nodes.at(source))
         return np.zeros(1)
     refinable, errors = type(source) is Grid, np.empty(len(work.rows))
-    stride, smooth = np.ones(len(work.sets), int), np.full(len(work.sets), refinable)
-    for wider in range(1, source.shape[0].bit_length() - 3):
-        smooth &= aliasing(source.weight, 2 << wider) < 2e-3
-        stride <<= smooth
+    # Among thousands of groups, the hyperparameters hardly move any one of them.
+    coarsest = (BLOCK, 0.2) if len(work.rows) > _MANY * len(work.sets) else (2 * BLOCK, 2e-3)
+    stride = widest_stride(source, *coarsest) if refinable else np.ones(len(work.sets), int)
 
-    pending = [(source, work, stride, 0)]
+    pending = [(source, work, stride, 5 if refinable and len(work.rows) > _MANY else 8)]
     while pending:
-        grid, work, stride, tier = pending.pop()
-        if len(work.sets) > 1 and len(work.sets) * grid.shape[0] * _NODE_COUNTS[tier] > _MOST_NODES:
+        grid, work, stride, count = pending.pop()
+        if len(work.sets) > 1 and len(work.sets) * grid.shape[0] * count > _MOST_NODES:
             for half in work.owner % 2 == 0, work.owner % 2 == 1:
                 again, kept = work.only(half)
-                pending.append((grid.take(kept), again, stride[kept], tier))
+                pending.append((grid.take(kept), again, stride[kept], count))
             continue
-        across, within, change = question.ask(
-            cases, work, _score_nodes(grid, stride, _NODE_COUNTS[tier], question.least_tail)
-        )
-        # A polynomial that is in doubt is a poor judge of itself, so the second must also agree with the first.
-        within = np.maximum(within, change / 3) if tier == 1 else within
-        errors[work.rows] = np.maximum(across * TOLERANCE / _HALF_RULE_TOLERANCE, within)
-        few_nodes = ~(within <= TOLERANCE) & (tier + 1 < len(_NODE_COUNTS) * refinable) & (grid.shape[1] > 1)
+        across, within, change = question.on_rows(cases, work, Thinned.of(grid, stride, question.least_tail), count)
+        # A polynomial that is in doubt is a poor judge of itself, so the last must also agree with the one before.
+        within = np.maximum(within, change / 3) if count == 14 else within
+        errors[work.rows] = worst = np.maximum(across * (TOLERANCE / _HALF_RULE_TOLERANCE), within)
+        if worst.max() <= TOLERANCE:
+            continue
+        few_nodes = ~(within <= TOLERANCE) & (count in _MORE_NODES and refinable and grid.shape[1] > 1)
         few_rows = ~few_nodes & ~(across <= _HALF_RULE_TOLERANCE)
         if few_nodes.any():
             again, kept = work.only(few_nodes)
-            pending.append((grid.take(kept), again, stride[kept], tier + 1))
+            pending.append((grid.take(kept), again, stride[kept], _MORE_NODES[count]))
         if (chosen := few_rows & (stride[work.owner] > 1)).any():
             again, kept = work.only(chosen)
-            pending.append((grid.take(kept), again, stride[kept] // 2, tier))
+            pending.append((grid.take(kept), again, stride[kept] // 2, count))
         if (chosen := few_rows & ~chosen).any() and refinable and grid.shape[0] < MOST_ROWS:
             again, kept = work.only(chosen)
-            pending.append((grid.take(kept).with_more_rows(), again, stride[kept], tier))
+            pending.append((grid.take(kept).with_more_rows(), again, stride[kept], count))
     return np.maximum.reduceat(errors, cases.offsets[:-1])
 
 
@@ -173,7 +149,7 @@ def cdf(source: Grid | Point, cases: Cases, x: np.ndarray) -> tuple[np.ndarray, 
         change, out[:, rows] = np.abs(found[0] - out[:, rows]), np.clip(found[0], 0, 1)
         return np.stack([*found[1:], change]) / _CDF_SCALE
 
-    return out, _answer(_Question(cdf_kernel, (x.reshape(len(x), -1),), 1e-4, store), source, cases)
+    return out, _answer(_Question(cdf_kernel, Location.cdf, x.reshape(len(x), -1), 1e-4, store), source, cases)
 
 
 def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,14 +160,11 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
     else:
         weight = source.weight[..., None] * source.rows.share
         nodes = Nodes.of(source.points, weight, np.full(len(weight), source.shape[0]))
-
-    def record(rows: np.ndarray, moments: np.ndarray) -> None:
+    for rows, moments in _run(moments_kernel, cases, _Work.everything(cases), nodes):
         out[:2, rows] = moments
-
-    _run(moments_kernel, cases, _Work.everything(cases), nodes, record)
-    if not isinstance(source, Point):
+    if not isinstance(source, Point) and (lacking := source.problem.orders[:, -1] < 2).any():
         new = np.flatnonzero(cases.kind == NEW_GROUP)
-        out[1, new[source.problem.orders[np.searchsorted(cases.offsets, new, "right") - 1, -1] < 2]] = np.nan
+        out[1, new[lacking[np.searchsorted(cases.offsets, new, "right") - 1]]] = np.nan
 
     def store(places: np.ndarray, rows: np.ndarray, found: np.ndarray) -> np.ndarray:
         x, scale, effect = found[0], found[3], cases.template.effect
@@ -206,11 +179,11 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
         moved[2] = np.abs(theta - before)
         return np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(theta - mean) / 2), errors / scale)
 
-    scores = np.array([NormalDist().inv_cdf(level) for level in levels])
-    errors = []
+    errors = 0.0
     for start in range(0, len(levels), _LEVELS_AT_ONCE):
-        places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)[:, None]
-        least_tail = np.minimum(levels[places], 1 - levels[places]).min()
-        question = _Question(quantiles_kernel, (scores[places],), least_tail, partial(store, places))
-        errors.append(_answer(question, source, cases))
-    return out, np.max(errors, axis=0)
+        places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)
+        asked = levels[places].tolist()
+        scores, least_tail = np.array([[NormalDist().inv_cdf(level)] for level in asked]), min(*asked, 1 - max(asked))
+        question = _Question(quantiles_kernel, Location.quantiles, scores, least_tail, partial(store, places[:, None]))
+        errors = np.maximum(errors, _answer(question, source, cases))
+    return out, errors

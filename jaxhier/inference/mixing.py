@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.inference.cases import Target
+from jaxhier.inference.cases import Target, either
 from jaxhier.inference.devices import select
 from jaxhier.models.contract import Point
 from jaxhier.numerics import mixtures
@@ -74,15 +74,21 @@ def moments_kernel(item: tuple[Target, Nodes]) -> Array:
 
 
 def _tail(target: Target, nodes: Nodes, x: Array) -> mixtures.Tail:
-    def block(part: tuple[Point, Array]) -> list[Array]:
-        scores = jax.vmap(jax.vmap(lambda point: target.score(point, x)))(part[0])
-        return [part[1].sum(axis=0)[:, None, None] * term for term in mixtures.row_probability(*scores)]
+    # XLA vectorises only a long last axis, so the rows of a block join the cases there.
+    lanes, kind = jax.lax.optimization_barrier((jnp.tile(x, BLOCK), jnp.tile(target.kind, BLOCK)))
 
-    zero = [jnp.zeros((BLOCK, *x.shape))] * 3
-    sums = jnp.stack(sum_blocks(block, (nodes.points, nodes.weight), nodes.blocks, zero))
-    cdf, density, node_error = sums.sum(axis=1)
+    def block(part: tuple[Point, Array]) -> list[Array]:
+        both = jax.vmap(jax.vmap(target.distributions))(part[0])
+        both = jax.lax.optimization_barrier(jax.tree.map(lambda leaf: leaf.reshape(len(leaf), 1, -1), both))
+        scores = jax.lax.optimization_barrier(either(kind, both, lambda distribution: distribution.score(lanes)))
+        weight = jnp.repeat(part[1].sum(axis=0), len(target.kind))
+        return [weight * term for term in mixtures.row_probability(*scores)]
+
+    sums = sum_blocks(block, (nodes.points, nodes.weight), nodes.blocks, [jnp.zeros_like(lanes)] * 3)
+    sums = jnp.stack(sums).reshape(3, len(x), BLOCK, -1)
+    cdf, density, node_error = sums.sum(axis=2)
     # The rows' own weights do not alternate to exactly 0, and that part is no error in a ratio.
-    row_error = jnp.sum(_ALTERNATING[:, None, None] * sums[0], axis=0) - cdf * jnp.sum(nodes.weight * _ALTERNATING)
+    row_error = jnp.sum(_ALTERNATING[:, None] * sums[0], axis=1) - cdf * jnp.sum(nodes.weight * _ALTERNATING)
     return mixtures.Tail(cdf, density, jnp.abs(row_error), jnp.abs(node_error))
 
 

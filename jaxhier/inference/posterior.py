@@ -18,6 +18,8 @@ from jaxhier.inference.summaries import LEVELS, check_levels, column_names, hype
 from jaxhier.models.contract import Model, Point
 from jaxhier.models.regression import Regression, coefficient_key
 
+_NUMBERED = [f"theta[{number}]" for number in range(1, 129)]
+
 
 class Posterior(ABC):
     """The posterior of a model's hyperparameters, of its groups and of a new group."""
@@ -120,7 +122,9 @@ class Posterior(ABC):
     @precise
     def exceedance(self, threshold: float) -> pd.Series:
         """P(θ > threshold) for `new_group` and for each `theta[label]`."""
-        above = self._above([(self.model.new_group(), NEW_GROUP), (self.model, GROUP)], threshold)
+        distinct, index, _ = self.model.distinct()
+        above = self._above([(self.model.new_group(), NEW_GROUP), (distinct, GROUP)], threshold)
+        above = np.append(above[0], above[1:][index])
         return pd.Series(above, quantity_names(self.model)[len(self.model.hyper) :], name=f"P(> {threshold:g})")
 
     @precise
@@ -191,8 +195,10 @@ class Posterior(ABC):
 
 
 def quantity_names(model: Model) -> list[str]:
+    if model.labels is None and len(model) <= len(_NUMBERED):
+        return [*model.hyper, "new_group", *_NUMBERED[: len(model)]]
     labels = range(1, len(model) + 1) if model.labels is None else model.labels
-    return [*model.hyper, "new_group", *(f"theta[{label}]" for label in labels)]
+    return [*model.hyper, "new_group", *[f"theta[{label}]" for label in labels]]
 
 
 def without_missing_moments(values: np.ndarray, orders: Any) -> np.ndarray:

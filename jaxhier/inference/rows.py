@@ -37,6 +37,11 @@ class Frame(NamedTuple):
         half = self.width / 2
         return self.centre + half * (grown - 1 / grown), half * (grown + 1 / grown) * (self.high - self.low)
 
+    def position(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `at`, and its derivative."""
+        offset, length = (value - self.centre) / self.width, self.high - self.low
+        return (np.arcsinh(offset) - self.low) / length, 1 / (np.sqrt(1 + offset**2) * self.width * length)
+
 
 class Row(NamedTuple):
     log_mass: Any  # log p(y, spread)

@@ -78,7 +78,8 @@ def evaluate_window(model: Model, problem: Problem, locations: np.ndarray, sprea
     parts, log_columns = [], np.full(len(locations), -np.inf)
     fetch = lambda items: (spreads[blocks[items]], real[items])  # noqa: E731
     shared = model, model.new_group(), locations
-    for _, (*part, columns) in stream_items(_rows, fetch, len(blocks), *shared, chunk=1, cost=1, title="Grid"):
+    runs = stream_items(_rows, fetch, len(blocks), *shared, chunk=1, cost=8 * _POINTS_AT_ONCE, title="Grid")
+    for _, (*part, columns) in runs:
         parts.append(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), part))
         log_columns = np.logaddexp(log_columns, np.logaddexp.reduce(columns))
     if not np.isfinite(log_columns.max()):
@@ -121,7 +122,7 @@ def mass_outside(model: Model, whole: Grid, locations: np.ndarray, spreads: np.n
     if lower >= upper:
         return 1.0
     span = np.array([min(problem.span[0], math.log(lower)), max(problem.span[1], math.log(upper))])
-    (strip,) = solve(model.hyper, [problem._replace(bounds=np.array([lower, upper]), span=span)])
+    (strip,) = solve(model.hyper, stack([problem._replace(bounds=np.array([lower, upper]), span=span)]))
     if not isinstance(strip, Grid):
         raise strip[1]
     below, above = marginals.cdf(strip, Cases.of([[(model.new_group(), 0)]]), locations[[0, -1]])[0][:, 0]

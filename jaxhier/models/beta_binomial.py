@@ -106,7 +106,7 @@ class BetaBinomial(Model):
         # likelihood levels off, which leaves the prior's tail.
         decay = self.spread_prior.decay
         default = self.priors is not None and self.priors["concentration_prior"].family == "default"
-        if default and not np.any((self.y > 0) & (self.y < self.n)):
+        if default and not np.count_nonzero(self.y * (self.n - self.y)):
             raise ImproperPosteriorError(
                 "The posterior is improper: no group has 0 < y < n, so under the default prior nothing keeps the "
                 "concentration from 0. Give it a proper prior, such as concentration_prior = 'log-normal:3,2' "
@@ -119,29 +119,21 @@ class BetaBinomial(Model):
         return math.log((successes + 0.5) / (trials - successes + 0.5)), -5.0, math.log(trials + 1) + 3
 
     def likelihood(self) -> Any:
-        if not self._tallies_keep_precision():
+        if (size := tally.size_for(self.n, self._dispersions)) is None:
             return super().likelihood()
-        size = next(size for size in (32, 64, 128) if self.n.max() <= tally.largest_count(size))
-        return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size), np)
+        return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size))
 
-    def _tallies_keep_precision(self) -> bool:
-        """Whether Σ_j min(α + β, n_j), which sets the tallies' rounding error, is small enough."""
-        if self.n.sum() <= 1e8:
-            return True
-        if len(self) < 1000 or self.n.max() > tally.largest_count(128):
-            return False
+    def _dispersions(self) -> np.ndarray:
+        """Moment estimates of 1/(α + β + 1)."""
         y, n = self.y[self.n > 1], self.n[self.n > 1]
         mean = np.clip(np.mean(y / n), 1e-300, 1 - 1e-16)
-        # The moment estimate of 1/(α + β + 1), less five of its standard errors.
-        terms = ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
-        correlation = terms.mean() - 5 * terms.std() / math.sqrt(len(n))
-        return np.minimum(n, 1 / max(correlation, 1e-300)).sum() <= 2e9
+        return ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         size, n = 96, jnp.asarray(self.n)
 
         def interpolated() -> Array:
-            tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size), jnp)
+            tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size))
             return interpolate_outer(lambda first, second: outer(tallies, first, second, size), locations, spreads)
 
         # Rounding costs each group about 1e-15 · min(α + β, n).
@@ -160,13 +152,14 @@ def _shape(logit_share: Array, log_concentration: Array) -> Array:
 class _Tallies(NamedTuple):
     """log p(y | α, β) = T(α, y) + T(β, n − y) − T(α + β, n), where T(a, k) = log Γ(a + k)/(Γ(a) k!)."""
 
-    outcomes: tally.Tally  # of successes and of failures, stacked
+    successes: tally.Tally
+    failures: tally.Tally
     trials: tally.Tally
 
     @classmethod
-    def of(cls, y: Any, n: Any, count: Callable[[Any], tally.Tally], xp: Any) -> "_Tallies":
-        return cls(tally.Tally(*map(xp.stack, zip(count(y), count(n - y), strict=True))), count(n))
+    def of(cls, y: Any, n: Any, count: Callable[[Any], tally.Tally]) -> "_Tallies":
+        return cls(count(y), count(n - y), count(n))
 
     def __call__(self, point: Point) -> Array:
-        shapes = _shape(point.location * np.array([1.0, -1.0]), point.spread)
-        return jnp.sum(jax.vmap(tally.Tally.__call__)(self.outcomes, shapes)) - self.trials(jnp.exp(point.spread))
+        a, b = _shape(point.location, point.spread), _shape(-point.location, point.spread)
+        return self.successes(a) + self.failures(b) - self.trials(jnp.exp(point.spread))

@@ -1,6 +1,7 @@
 """What a hierarchical model must state. The engines use nothing else."""
 
 import dataclasses
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -16,7 +17,7 @@ from jaxhier.models.design import Design
 from jaxhier.models.priors import PositivePrior
 from jaxhier.models.specs import Spec
 from jaxhier.numerics.distributions import Effect, Normal, Observation
-from jaxhier.numerics.loops import bucket, chunked_map
+from jaxhier.numerics.loops import bucket, chunked_map, padding, total
 
 
 class Point(NamedTuple):
@@ -70,9 +71,10 @@ class Model(ABC):
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
         leaves = [field.name for field in dataclasses.fields(cls) if field.metadata.get("leaf", True)]
+        flatten = operator.attrgetter(*leaves)
         jax.tree_util.register_pytree_node(
             cls,
-            lambda model: ([vars(model)[name] for name in leaves], None),
+            lambda model: (flatten(model), None),
             lambda _, values: cls._assemble(dict(zip(leaves, values, strict=True))),
         )
 
@@ -138,10 +140,7 @@ class Model(ABC):
     def likelihood(self) -> Any:
         """Σ_j log_marginal as a callable pytree, whose shapes change rarely as the data do."""
         distinct, _, times = self.distinct()
-        padding = np.minimum(np.arange(bucket(len(times))), len(times) - 1)
-        weights = np.zeros(len(padding))
-        weights[: len(times)] = times
-        return Weighted(distinct.take(padding, labelled=False), weights)
+        return Weighted.of(distinct, times)
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         """Σ_j log_marginal on the outer product of two axes."""
@@ -200,18 +199,24 @@ class Model(ABC):
 
     def take(self, rows: Any, labelled: bool = True) -> Self:
         """Some of the groups, unchecked and in this model's coordinates. To fit them on their own, use `subset`."""
-        labels = self.labels[rows] if labelled and self.labels is not None else None
-        return self.replace(labels=labels, **{name: getattr(self, name)[rows] for name in self.columns})
+        fields = vars(self).copy()
+        fields["labels"] = self.labels[rows] if labelled and self.labels is not None else None
+        for name in self.columns:
+            fields[name] = fields[name][rows]
+        return self._assemble(fields)
 
     def subset(self, rows: Any) -> Self:
         """The model that the constructor gives for some of the groups."""
         return self.take(rows).with_priors()
 
-    def distinct(self) -> tuple[Self, Any, np.ndarray]:
-        """The model of the distinct groups, the index of each group among them, and how often each occurs."""
+    def distinct(self, *sets: np.ndarray) -> tuple[Self, Any, np.ndarray]:
+        """The model of the distinct groups, the index of each group among them, and how often each occurs.
+
+        Given each group's data set, those of different sets stay apart, and in the order of their sets.
+        """
         if not self.counts or len(self) <= 16:
             return self, slice(None), np.ones(len(self))
-        keys = [key for name in self.columns for key in np.atleast_2d(getattr(self, name).T)]
+        keys = [*(key for name in self.columns for key in np.atleast_2d(getattr(self, name).T)), *sets]
         order = np.lexsort(keys)
         first = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], axis=0))
         index = np.empty(len(self), np.intp)
@@ -239,9 +244,9 @@ class Model(ABC):
         return self.with_priors(**{self.prior_names[1]: Spec("uniform", (least, 2 * least))})
 
     @classmethod
-    def _assemble(cls, fields: Mapping[str, Any]) -> Self:
+    def _assemble(cls, fields: dict[str, Any]) -> Self:
         model = object.__new__(cls)
-        vars(model).update(fields)
+        object.__setattr__(model, "__dict__", fields)
         return model
 
 
@@ -262,8 +267,13 @@ class Weighted(NamedTuple):
     groups: Any
     times: Any
 
+    @classmethod
+    def of(cls, groups: Model, times: np.ndarray) -> Self:
+        rows, real = padding(len(times), bucket(len(times)))
+        return cls(groups.take(rows, labelled=False), times[rows] * real)
+
     def __call__(self, point: Point) -> Array:
-        return jnp.sum(self.times * self.groups.log_marginal(point))
+        return total(self.times * self.groups.log_marginal(point))
 
 
 def outer(function: Any, locations: Array, spreads: Array, cost: int) -> Array:

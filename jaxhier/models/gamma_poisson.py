@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +12,12 @@ from jaxhier.errors import ImproperPosteriorError
 from jaxhier.models import specs, validation
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.models.priors import PositivePrior
+from jaxhier.numerics import chebyshev, tally
 from jaxhier.numerics.distributions import Gamma, Poisson
+from jaxhier.numerics.loops import bucket, padding, total
 from jaxhier.numerics.special import deviance_term, factorial_rest, stirling_rest
 
+_FEW_EXPOSURES = 128
 _HYPER = {"log_mean": Hyper("location"), "mean": Hyper("location", np.exp), "cv": Hyper("spread", np.exp)}
 
 
@@ -86,10 +89,8 @@ class GammaPoisson(Model):
     def finite_moments(self) -> Mapping[str, int]:
         # As cv grows, each of the K groups with events gives the likelihood a factor cv⁻². And p(m | cv, y)
         # falls only like p(m) m^(−J/cv²), so a flat prior leaves log m a tail of length cv²/J.
-        eventful, flat = (
-            int(np.sum(self.y > 0)),
-            self.priors is not None and not self.priors["mean_prior"].proper,
-        )
+        eventful = np.count_nonzero(self.y)
+        flat = self.priors is not None and not self.priors["mean_prior"].proper
         if flat and not eventful:
             raise ImproperPosteriorError(
                 "The posterior is improper: there are no events, so under the default prior nothing keeps the mean "
@@ -109,3 +110,37 @@ class GammaPoisson(Model):
     def landmarks(self) -> tuple[float, float, float]:
         events = self.y.sum() + 0.5
         return math.log(events / self.exposure.sum()), -math.log(events + 1) / 2 - 2, 3.0
+
+    def likelihood(self) -> Any:
+        if (size := tally.size_for(self.y, self._dispersions)) is None:
+            return super().likelihood()
+        logs, weights = np.log(self.exposure), np.array([np.ones(len(self)), self.y])
+        if len(self) > _FEW_EXPOSURES:
+            parts = [chebyshev.gather(logs[rows], weights[:, rows], chebyshev.PANEL_NODES) for rows in chebyshev.panels(logs)]
+            logs, weights = map(np.hstack, zip(*parts, strict=True))
+        rows, real = padding(len(logs), bucket(len(logs), least=32))
+        return _Gathered(tally.tally(self.y, size), logs[rows], *weights[:, rows] * real)
+
+    def _dispersions(self) -> np.ndarray:
+        """Moment estimates of cv²."""
+        expected = self.exposure * np.mean(self.y / self.exposure)
+        return ((self.y - expected) ** 2 - self.y) / expected**2
+
+
+class _Gathered(NamedTuple):
+    """With z = log(exposure · m / shape), log p(y) = T(shape, y) − shape · log(1 + eᶻ) − y · log(1 + e⁻ᶻ).
+
+    The last two are smooth in z, so a few log exposures stand for any number.
+    """
+
+    counts: tally.Tally
+    log_exposure: Any
+    groups: Any  # how many each stands for
+    events: Any
+
+    def __call__(self, point: Point) -> Array:
+        shape, z = jnp.exp(-2 * point.spread), self.log_exposure + (point.location + 2 * point.spread)
+        above = z > 0
+        bend = jnp.log1p(jnp.exp(jnp.where(above, -z, z)))
+        terms = shape * self.groups * (bend + jnp.where(above, z, 0)) + self.events * (bend - jnp.where(above, 0, z))
+        return self.counts(shape) - total(terms)

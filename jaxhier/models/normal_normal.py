@@ -11,12 +11,15 @@ from jax import Array
 from jaxhier.data.effects import group_means
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.models import specs, validation
-from jaxhier.models.contract import Collapsible, Hyper, Point
+from jaxhier.models.contract import Collapsible, Hyper, Point, Weighted
 from jaxhier.models.priors import NormalPrior, PositivePrior
+from jaxhier.models.validation import ends
+from jaxhier.numerics import chebyshev
 from jaxhier.numerics.distributions import Normal
 from jaxhier.numerics.loops import chunked_map
 from jaxhier.numerics.special import HALF_LOG_2PI
 
+_FEW_GROUPS = 4096
 _HYPER = {"mu": Hyper("location"), "tau": Hyper("spread", np.exp)}
 
 
@@ -53,7 +56,7 @@ class NormalNormal(Collapsible):
         if not 0 < margin_multiple < math.inf:
             raise InputError(f"margin_multiple must be positive, not {margin_multiple}.")
         y, spread = validation.columns(y=y, **given)
-        validation.require(abs(y) <= 1e50, "y", y, "{} is beyond the limit of 1e50")
+        validation.require_within("y", y, -1e50, 1e50, "{} is beyond the limit of 1e50")
         validation.require_scale(next(iter(given)), spread)
         priors = specs.parse_all(self.name, mu_prior=mu_prior, tau_prior=tau_prior)
         super().__init__(
@@ -120,6 +123,13 @@ class NormalNormal(Collapsible):
         terms = precision * (self.y - origin - mean) ** 2 + weights * (jnp.log(variance) + 2 * HALF_LOG_2PI)
         return total, origin + mean, -jnp.sum(terms) / 2
 
+    def likelihood(self) -> Any:
+        if len(self) <= _FEW_GROUPS or len(self.columns) > 2:
+            return super().likelihood()
+        parts = [_stand_ins(self.y[rows], self.se[rows]) for rows in chebyshev.panels(2 * np.log(self.se))]
+        y, se, times = np.hstack(parts)
+        return Weighted.of(self.replace(y=y, se=se), times)
+
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         total, mean, log_peak = chunked_map(lambda spread: self._pooled(spread, jnp.ones(())), spreads, len(self))
         return log_peak - total * (locations[:, None] - mean) ** 2 / 2
@@ -140,7 +150,7 @@ class NormalNormal(Collapsible):
     def finite_moments(self) -> Mapping[str, int]:
         # p(τ | y) falls like p(τ) τ^-d, where d is the number of groups less the flat-prior coefficients.
         flat = self._flat_coefficients()
-        spare = len(self) - int(np.sum(self.location_prior.precision == 0))
+        spare = len(self) - len(flat)
         decay = spare + self.spread_prior.decay
         if decay <= 0:
             scale = f"{max(np.ptp(self.y), np.median(self.se)):.1g}"
@@ -156,6 +166,20 @@ class NormalNormal(Collapsible):
         return ["mu"] if self.location_prior.precision == 0 else []
 
     def landmarks(self) -> tuple[float, float, float]:
-        pull = np.max(np.abs(self.location_prior.mean - self.y[0]) * (self.location_prior.precision > 0))
-        widest = max(self.se.max(), np.ptp(self.y), pull)
-        return self.y[0], math.log(self.se.min()) - 2, math.log(widest) + 1
+        (low, high), (least, most), (mean, precision) = ends(self.y), ends(self.se), self.location_prior
+        widest = max(most, high - low, abs(mean - self.y[0]) if precision > 0 else 0)
+        return self.y[0], math.log(least) - 2, math.log(widest) + 1
+
+
+def _stand_ins(y: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """The y, se and weights of a few groups with the likelihood of these, whose standard errors are alike.
+
+    A group's log likelihood is smooth in log se², and a quadratic in y, which three values of y determine.
+    """
+    centre = y.mean()
+    unit = max(y.std(), se[0], 4 * np.spacing(abs(centre)))
+    values = centre + unit * np.array([-1.0, 0.0, 1.0])
+    powers, stand_in_powers = (np.vander((each - centre) / unit, 3).T for each in (y, values))
+    log_variance, moments = chebyshev.gather(2 * np.log(se), powers, chebyshev.PANEL_NODES)
+    weights = np.linalg.solve(stand_in_powers, moments)
+    return np.reshape(np.broadcast_arrays(values[:, None], np.exp(log_variance / 2), weights), (3, -1))

@@ -57,13 +57,13 @@ class PositivePrior(NamedTuple):
         return jnp.where(inside, density, -jnp.inf)
 
     @property
-    def bounds(self) -> tuple[float, float]:
-        return self.terms[-2], self.terms[-1]
+    def bounds(self) -> np.ndarray:
+        return self.terms[-2:]
 
     @property
     def landmark(self) -> float | None:
         """A value of log x where the density bends, if it does."""
-        t = _Terms(*self.terms)
+        t = _Terms(*self.terms.tolist())
         if t.upper < math.inf or t.lower > 0:
             return math.log(t.upper - t.lower if t.upper < math.inf else t.lower)
         if t.linear:
@@ -73,7 +73,7 @@ class PositivePrior(NamedTuple):
     @property
     def decay(self) -> float:
         """The r with which p(log x) falls like x⁻ʳ as x grows. Infinite if it falls faster, or is not known."""
-        t = _Terms(*self.terms)
+        t = _Terms(*self.terms.tolist())
         light = self.custom is not None or t.linear or t.square or t.precision or t.upper < math.inf
         return math.inf if light else 2 * t.tail - t.power
 

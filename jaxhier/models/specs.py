@@ -1,5 +1,6 @@
 """Priors as a family name and its numbers, such as `half-normal:0.5`. Imports no JAX."""
 
+import functools
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -145,4 +146,10 @@ def parse_all(model: str, **priors: Any) -> dict[str, Spec]:
     families = FAMILIES[model]
     for name in priors.keys() - families.keys():
         raise InputError(f"{model} has no {name}. Its priors are: {', '.join(families)}.")
-    return {name: parse(prior, name, families[name]) for name, prior in priors.items()}
+    return {
+        name: (_parse_text if prior is None or isinstance(prior, str) else parse)(prior, name, families[name])
+        for name, prior in priors.items()
+    }
+
+
+_parse_text = functools.lru_cache(256)(parse)  # the models of a batch mostly share their priors

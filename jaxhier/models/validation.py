@@ -16,12 +16,13 @@ LARGEST_COUNT = 1e15
 
 def columns(**named: Any) -> list[Any]:
     """Finite float64 copies of equally long columns. A scalar after the first stands for every group."""
-    if any(isinstance(values, jax.core.Tracer) for values in named.values()):
-        return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
+    for values in named.values():
+        if type(values) is not np.ndarray and isinstance(values, jax.core.Tracer):
+            return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
     require_aligned(named)
     first, *_ = named
     arrays = [_floats(name, values) for name, values in named.items()]
-    arrays[0] = np.atleast_1d(arrays[0])
+    arrays[0] = arrays[0] if arrays[0].ndim else arrays[0][None]
     size = len(arrays[0])
     if size == 0:
         raise InputError("There are no groups: the data are empty.")
@@ -33,7 +34,7 @@ def columns(**named: Any) -> list[Any]:
         if len(array) != size:
             raise InputError(f"{first} has {size} values but {name} has {len(array)}.")
         require(np.isfinite(array), name, array, "the value is missing or not finite ({})")
-        array.flags.writeable = False
+        array.setflags(write=False)
     return arrays
 
 
@@ -46,8 +47,8 @@ def require_aligned(named: Mapping[str, Any]) -> None:
 
 
 def _floats(name: str, values: Any) -> np.ndarray:
-    limits.require("groups", operator.length_hint(values, 1) if np.iterable(values) else 1)
-    if np.ma.isMaskedArray(values):
+    limits.require("groups", operator.length_hint(values, 1))
+    if hasattr(values, "filled"):  # a masked array
         values = values.astype(float).filled(np.nan)
     try:
         return np.array(values, dtype=float)
@@ -62,21 +63,38 @@ def _floats(name: str, values: Any) -> np.ndarray:
 
 def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], str]) -> None:
     """Raise for the first row where `holds` is false. `problem` is a template for the value, or takes the row."""
-    if isinstance(holds, jax.core.Tracer) or holds.all():
+    if (type(holds) is not np.ndarray and isinstance(holds, jax.core.Tracer)) or holds[index := int(holds.argmin())]:
         return
-    index = int(np.argmin(holds))
     raise RowError(index, name, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))
 
 
+def require_within(name: str, values: Any, low: float, high: float, problem: str) -> None:
+    if not _within(values, low, high):
+        require((low <= values) & (values <= high), name, values, problem)
+
+
 def require_counts(name: str, values: Any) -> None:
-    require(values >= 0, name, values, "a count cannot be negative, but this is {}")
+    require_within(name, values, 0, np.inf, "a count cannot be negative, but this is {}")
     require(values % 1 == 0, name, values, "{} is not a whole number; give counts, not proportions or rates")
-    require(values <= LARGEST_COUNT, name, values, "{} is above the limit of 1e15")
+    require_within(name, values, 0, LARGEST_COUNT, "{} is above the limit of 1e15")
 
 
 def require_scale(name: str, values: Any) -> None:
-    require(values > 0, name, values, "must be positive, but is {}")
-    require((values >= 1e-50) & (values <= 1e50), name, values, "{} is outside the limits of 1e-50 to 1e50")
+    if not _within(values, 1e-50, 1e50):
+        require(values > 0, name, values, "must be positive, but is {}")
+        require_within(name, values, 1e-50, 1e50, "{} is outside the limits of 1e-50 to 1e50")
+
+
+def _within(values: Any, low: float, high: float) -> bool:
+    if type(values) is not np.ndarray:
+        return False
+    least, most = ends(values)
+    return low <= least and most <= high
+
+
+def ends(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest. For a small data set, `min` and `max` take several times as long."""
+    return values.item(values.argmin()), values.item(values.argmax())
 
 
 def labels(names: Sequence[Any] | None, size: int) -> np.ndarray | None:

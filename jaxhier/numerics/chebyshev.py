@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+CHUNK = 4096  # values whose basis is held at once
+PANEL_NODES = 16
 _NODE_COUNTS = (48, 128)
 
 
@@ -29,6 +31,23 @@ def basis(x: Any, at: Any, xp: Any) -> Any:
     gap = x[:, None] - at
     terms = weights / xp.where(gap == 0, 1e-100, gap)
     return terms / terms.sum(axis=1, keepdims=True)
+
+
+def gather(x: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes, and weights on the last axis, that give Σ_j weights_j f(x_j) for any such f. x spans `reach` at most."""
+    at = nodes(x.min(), x.max() + 1e-3, count)
+    chunks = (slice(start, start + CHUNK) for start in range(0, len(x), CHUNK))
+    return at, np.sum([weights[..., chunk] @ basis(x[chunk], at, np) for chunk in chunks], axis=0)
+
+
+def panels(x: np.ndarray) -> list[np.ndarray]:
+    """The indices of x in each of the short intervals that `PANEL_NODES` serve.
+
+    Across one of them e^x changes little, so a sum that `gather` makes of it has no terms that cancel.
+    """
+    panel = ((x - x.min()) / reach(PANEL_NODES)).astype(np.int16)
+    order, sizes = panel.argsort(kind="stable"), np.bincount(panel)
+    return np.split(order, sizes[sizes > 0].cumsum()[:-1])
 
 
 def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, second: Array) -> Array:

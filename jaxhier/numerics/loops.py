@@ -6,13 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+
+_CACHED = 2**15  # array elements; a few such temporaries fit a core's cache
 
 
 @functools.cache
 def _elements_on(device: Any) -> int:
     if device.platform == "cpu":
-        return 2**15  # a few such temporaries fit a core's cache
+        return _CACHED
     # A kernel holds some dozens of float64 temporaries at once.
     return min(2**26, (device.memory_stats() or {}).get("bytes_limit", 2**32) // 2**10)
 
@@ -24,14 +28,29 @@ def current_device() -> Any:
 
 
 def fitting(cost: int) -> int:
-    """How many items of `cost` array elements to work on at once: a power of two, or all if free."""
-    return 1 << max(0, (_elements_on(current_device()) // cost).bit_length() - 1) if cost else 2**62
+    """How many items of `cost` array elements the device works on at once: a power of two, or all if free."""
+    return _within(_elements_on(current_device()), cost)
+
+
+def cached(cost: int) -> int:
+    """`fitting` for a CPU. Work is cut into pieces of this size on every device, and a GPU takes many at once."""
+    return _within(_CACHED, cost)
+
+
+def _within(elements: int, cost: int) -> int:
+    return 1 << max(0, (elements // cost).bit_length() - 1) if cost else 2**62
 
 
 def bucket(size: int, least: int = 16) -> int:
     """The padded length for `size` items: a power of two or, from 1,024 on, at most a quarter more."""
     power = max(least, 1 << (size - 1).bit_length())
     return power if power <= 1024 else -(-size // (power // 8)) * (power // 8)
+
+
+def padding(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of `count` items and then of the last again, `size` in all; and 1 for each that is no repeat."""
+    steps = np.arange(size)
+    return np.minimum(steps, count - 1), (steps < count).astype(float)
 
 
 def chunked_map(function: Callable[[Any], Any], items: Any, cost: int) -> Any:
@@ -53,14 +72,19 @@ def chunked_map(function: Callable[[Any], Any], items: Any, cost: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
+def total(terms: Array, axis: int | None = None) -> Array:
+    """`jnp.sum` of dear terms. XLA would compute them inside the sum's loop, which a CPU cannot vectorise."""
+    return jax.lax.optimization_barrier(jnp.sum(jax.lax.optimization_barrier(terms), axis))
+
+
 def sum_blocks(function: Callable[[Any], Any], blocks: Any, count: Array, zero: Any) -> Any:
     """`zero` plus `function` of each of the first `count` blocks. The count is data, so it compiles nothing.
 
     Under `vmap` every item takes the largest count, so the blocks beyond an item's own must add nothing.
     """
 
-    def add(index: Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, function(jax.tree.map(lambda leaf: leaf[index], blocks)))
+    def add(index: Array, sums: Any) -> Any:
+        return jax.tree.map(jnp.add, sums, function(jax.tree.map(lambda leaf: leaf[index], blocks)))
 
     return jax.lax.fori_loop(0, largest(count), add, zero)
 

@@ -10,7 +10,7 @@ row has a plateau or a cliff no polynomial follows ζ, and many short chords tak
 import functools
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,11 @@ from jax import Array
 from numpy.polynomial import hermite_e
 
 from jaxhier.numerics.loops import largest
-from jaxhier.numerics.special import normal_cdf, normal_pdf, normal_score
+from jaxhier.numerics.special import horner, normal_cdf, normal_pdf, normal_score
 
 _WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
 _MOST_POLYNOMIAL_NODES = 16
+_MOST_STEPS = 120
 
 
 class Tail(NamedTuple):
@@ -60,8 +61,8 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
         return normal_cdf(score[0]), normal_pdf(score[0]) * slope[0], jnp.zeros_like(score[0])
     if count > _MOST_POLYNOMIAL_NODES:
         return _under_chords(score, slope)
-    fits = jnp.tensordot(_fits(count), jnp.stack([score, slope], axis=1), axes=1)
-    powers, slope_powers, (tilt, next_to_last, last) = fits[:count, 0], fits[:count, 1], fits[count:, 0]
+    *powers, tilt, next_to_last, last = jnp.tensordot(_fits(count), score, axes=1)
+    slope_powers = list(jnp.tensordot(_fits(count)[:count], slope, axes=1))
     cos = jax.lax.rsqrt(1 + tilt * tilt)
     sin, edge = tilt * cos, score_nodes(count)[-1]
     along, weights = (part.reshape(-1, *[1] * tilt.ndim) for part in hermite_e.hermegauss(count - 2))
@@ -82,7 +83,7 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     eta_error = (eta * cos + zeta * sin - along) / advance
     across = zeta * cos - eta * sin - eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
     height = normal_pdf(across)
-    rate = jnp.abs(_polynomial(slope_powers, jnp.clip(eta, -edge, edge))[0]) / advance
+    rate = jnp.abs(horner(jnp.clip(eta, -edge, edge), slope_powers)) / advance
     weights = weights / weights.sum()
     cdf, density, height = (jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height))
     # A wiggle in ζ mostly averages out where the boundary is level, but not wholly, since Φ is not linear.
@@ -108,7 +109,8 @@ def _midpoints(values: Array) -> Array:
     return (values[1:] + values[:-1]) / 2
 
 
-def _polynomial(powers: Array, x: Array) -> tuple[Array, Array]:
+def _polynomial(powers: list[Array], x: Array) -> tuple[Array, Array]:
+    """Its value and its derivative."""
     value, derivative = powers[-1], jnp.zeros_like(x)
     for degree in range(len(powers) - 2, -1, -1):
         value, derivative = value * x + powers[degree], derivative * x + value
@@ -121,43 +123,48 @@ class Solution(NamedTuple):
     node_error: Array
 
 
-def invert(tail: Callable[[Array], Tail], score: Array, start: Array, scale: Array, limit: Array) -> Solution:
+def invert(tail: Callable[[Any], Tail], score: Any, start: Any, scale: Any, limit: Any, xp: Any = jnp) -> Solution:
     """The x within ±limit at which Φ⁻¹(tail(x).cdf) equals `score`, elementwise.
 
     Newton's method within a bracket, on axes that make light and heavy tails alike nearly straight.
     """
     scale = 3 * scale
-    lowest, highest = jnp.arcsinh((-limit - start) / scale), jnp.arcsinh((limit - start) / scale)
+    lowest, highest = xp.arcsinh((-limit - start) / scale), xp.arcsinh((limit - start) / scale)
 
     def position(t: Array) -> tuple[Array, Array]:
-        grown = jnp.exp(t)
+        grown = xp.exp(t)
         return start + scale * (grown - 1 / grown) / 2, scale * (grown + 1 / grown) / 2
 
     def step(state: tuple) -> tuple:
         count, done, t, low, high, errors = state
         x, stretch = position(t)
         here = tail(x)
-        reached = normal_score(jnp.log(jnp.clip(here.cdf, 1e-15, 1)))
+        reached = normal_score(xp.log(xp.clip(here.cdf, 1e-15, 1)), xp)
         miss = score - reached
-        low, high = jnp.where(miss > 0, t, low), jnp.where(miss > 0, high, t)
-        density = jnp.maximum(here.density, 1e-300)
-        moved = t + jnp.clip(miss * normal_pdf(reached) / (density * stretch), -2, 2)
+        low, high = xp.where(miss > 0, t, low), xp.where(miss > 0, high, t)
+        density = xp.maximum(here.density, 1e-300)
+        moved = t + xp.clip(miss * normal_pdf(reached, xp) / (density * stretch), -2, 2)
         # Bisecting now and then ends the cycles that Newton's method can enter between two modes.
-        bisect = (moved < low) | (moved > high) | ((count > 8) & (count % 2 == 0) & jnp.isfinite(high - low))
-        settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(moved - t) < 1.5e-3)
-        moved = jnp.clip(jnp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
-        pinned = jnp.abs(position(moved)[0] - x) <= 4e-16 * jnp.abs(x)
-        found = jnp.where(pinned & ~settled, 0.0, jnp.stack([here.row_error, here.node_error]) / density)
+        bisect = (moved < low) | (moved > high) | ((count > 8) & (count % 2 == 0) & xp.isfinite(high - low))
+        settled = (xp.abs(miss) < 4e-3) & (xp.abs(moved - t) < 1.5e-3)
+        moved = xp.clip(xp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
+        pinned = xp.abs(position(moved)[0] - x) <= 4e-16 * xp.abs(x)
+        found = xp.where(pinned & ~settled, 0.0, xp.stack([here.row_error, here.node_error]) / density)
         return (
             count + 1,
             done | settled | pinned,
-            jnp.where(done, t, moved),
+            xp.where(done, t, moved),
             low,
             high,
-            jnp.where(done, errors, found),
+            xp.where(done, errors, found),
         )
 
-    zero = jnp.zeros_like(start)
-    state = (0, zero > 0, zero, zero - jnp.inf, zero + jnp.inf, jnp.stack([zero, zero]))
-    _, done, t, _, _, errors = jax.lax.while_loop(lambda s: (s[0] < 120) & largest(~s[1].all()), step, state)
-    return Solution(position(t)[0], *jnp.where(done, errors, jnp.inf))
+    zero = xp.zeros_like(start)
+    state = (0, zero > 0, zero, zero - xp.inf, zero + xp.inf, xp.stack([zero, zero]))
+    if xp is jnp:
+        state = jax.lax.while_loop(lambda state: (state[0] < _MOST_STEPS) & largest(~state[1].all()), step, state)
+    else:
+        while state[0] < _MOST_STEPS and not state[1].all():
+            state = step(state)
+    _, done, t, _, _, errors = state
+    return Solution(position(t)[0], *xp.where(done, errors, xp.inf))

@@ -1,11 +1,15 @@
 """Special functions that keep their accuracy where differences of `gammaln` and `betainc` lose it."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+
+from jaxhier.numerics.loops import largest
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 STIRLING_FROM = 8  # the series below is good to 1e-14 from here on
@@ -17,12 +21,9 @@ _HART_BOTTOM = (440.413735824752, 793.826512519948, 637.333633378831, 296.564248
                 16.064177579207, 1.75566716318264, 0.0883883476483184)  # fmt: skip
 
 
-def horner(x: ArrayLike, coefficients: tuple[float, ...]) -> Array:
+def horner(x: Any, coefficients: Sequence[Any]) -> Any:
     """The polynomial with these coefficients, constant term first."""
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def stirling_series(x: Array) -> Array:
@@ -96,23 +97,23 @@ def normal_cdf(z: Array) -> Array:
     return jnp.where(z > 0, 1 - tail, tail)
 
 
-def normal_pdf(z: Array) -> Array:
-    return jnp.exp(-0.5 * z * z - HALF_LOG_2PI)
+def normal_pdf(z: Any, xp: Any = jnp) -> Any:
+    return xp.exp(-0.5 * z * z - HALF_LOG_2PI)
 
 
-def normal_score(log_p: Array) -> Array:
+def normal_score(log_p: Any, xp: Any = jnp) -> Any:
     """Φ⁻¹(p) from log p, which may lie far below the underflow of p.
 
     The rational approximation of Odeh and Evans (1974, Applied Statistics 23:96): within 2e-8 down to
     p = 1e-20, and smooth beyond.
     """
     upper = log_p > math.log(0.5)
-    log_tail = jnp.where(upper, jnp.log(jnp.maximum(1 - jnp.exp(log_p), 1e-15)), log_p)
-    t = jnp.sqrt(-2 * log_tail)
-    r = jnp.minimum(t, 1e30)
+    log_tail = xp.where(upper, xp.log(xp.maximum(1 - xp.exp(log_p), 1e-15)), log_p)
+    t = xp.sqrt(-2 * log_tail)
+    r = xp.minimum(t, 1e30)
     top = horner(r, (0.322232431088, 1.0, 0.342242088547, 0.0204231210245, 4.53642210148e-5))
     bottom = horner(r, (0.099348462606, 0.588581570495, 0.531103462366, 0.10353775285, 0.0038560700634))
-    return jnp.where(upper, 1.0, -1.0) * (t - top / bottom)
+    return xp.where(upper, 1.0, -1.0) * (t - top / bottom)
 
 
 def beta_score(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
@@ -136,11 +137,11 @@ def beta_score(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
     log_density = stirling_rest(total) - stirling_rest(a) - stirling_rest(b) - 0.5 * root * root
     flip = gap * total < p - q
     pick = lambda kept, flipped: jnp.where(flip, flipped, kept)  # noqa: E731
-    fraction = _beta_fraction(pick(a, b), pick(b, a), pick(p, q), pick(q, p), pick(gap, -gap) * total)
+    large = jnp.minimum(a, b) > _SADDLEPOINT_FROM
+    terms = largest(jnp.where(jnp.all(large), 0, _FRACTION_TERMS))
+    fraction = _beta_fraction(pick(a, b), pick(b, a), pick(p, q), pick(q, p), pick(gap, -gap) * total, terms)
     exact = pick(1.0, -1.0) * normal_score(log_density - jnp.log(fraction))
     exact_slope = jnp.exp(log_density + 0.5 * exact * exact + HALF_LOG_2PI)
-
-    large = jnp.minimum(a, b) > _SADDLEPOINT_FROM
     return jnp.where(large, saddlepoint, exact), jnp.where(large | (exact**2 > 60), root_slope, exact_slope)
 
 
@@ -153,7 +154,7 @@ def _bend(ratio: Array, gap: Array) -> tuple[Array, Array]:
     return jnp.where(near, 1 + gap * series, far), jnp.where(near, series, (far - 1) * inverse)
 
 
-def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Array:
+def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array, terms: Array) -> Array:
     """pᵃqᵇ / (B(a, b) · I_p(a, b)), where excess = a − (a + b)p.
 
     The continued fraction of DiDonato and Morris (1992, ACM TOMS 18:360), summed from its far end.
@@ -163,8 +164,8 @@ def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Arr
         return n + n * (b - n) * p * r + (a + n) * (excess + 1 + n * (1 + q)) / (a + 2 * n + 1)
 
     def step(i: Array, tail: Array) -> Array:
-        n = (_FRACTION_TERMS - i).astype(tail.dtype)
+        n = (terms - i).astype(tail.dtype)
         r = 1 / (a + (2 * n - 1))
         return (a + (n - 1)) * r * n * ((a + b + (n - 1)) * p * r) * ((b - n) * p) / (denominator(n, r) + tail)
 
-    return a * (excess + 1) / (a + 1) + jax.lax.fori_loop(0, _FRACTION_TERMS, step, jnp.zeros_like(excess))
+    return a * (excess + 1) / (a + 1) + jax.lax.fori_loop(0, terms, step, jnp.zeros_like(excess))

@@ -6,6 +6,7 @@ nodes in log k, with one set of weights for every a, and costs the same for a mi
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,11 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxhier.numerics import chebyshev
-from jaxhier.numerics.loops import chunked_map
+from jaxhier.numerics.loops import chunked_map, total
 from jaxhier.numerics.special import STIRLING_FROM, stirling_rest, stirling_series
 
-_STEPS = np.arange(STIRLING_FROM, dtype=float)
-_CHUNK = 4096
+_STEPS = np.arange(STIRLING_FROM - 1.0)
+_SIZES = (32, 64, 128)
 
 
 class Tally(NamedTuple):
@@ -36,8 +37,8 @@ class Tally(NamedTuple):
             - 0.5 * (jnp.where(below, log_k, log_a) + log_k)
             + (stirling_series(a + k) - stirling_series(k))
         )
-        small = jnp.sum(self.beyond * jnp.log((a + _STEPS) / (1 + _STEPS)))
-        return small + jnp.sum(self.weights * terms) - jnp.sum(self.weights) * stirling_rest(a)
+        small = sum(self.beyond[i] * jnp.log((a + i) * (1 / (1 + i))) for i in range(len(_STEPS)))
+        return small + total(self.weights * terms) - jnp.sum(self.weights) * stirling_rest(a)
 
 
 def largest_count(size: int) -> float:
@@ -45,24 +46,38 @@ def largest_count(size: int) -> float:
     return STIRLING_FROM * math.exp(chebyshev.reach(size))
 
 
+def size_for(counts: np.ndarray, dispersions: Callable[[], np.ndarray]) -> int | None:
+    """The fewest nodes that hold these counts, or None if a tally's rounding error would show.
+
+    That error follows Σ_j min(a, k_j). `dispersions()` gives each group's moment estimate of 1/a.
+    """
+    if counts.sum() > 1e8:
+        if len(counts) < 1000:
+            return None
+        estimates = dispersions()
+        least = estimates.mean() - 5 * estimates.std() / math.sqrt(len(estimates)) if len(estimates) else 0.0
+        if not np.minimum(counts, 1 / max(least, 1e-300)).sum() <= 2e9:
+            return None
+    most = counts.max()
+    return next((size for size in _SIZES if most <= largest_count(size)), None)
+
+
 def tally(counts: np.ndarray, size: int) -> Tally:
     """The tally of concrete counts."""
-    values, times = np.unique(counts, return_counts=True)
+    values, times = (counts, np.ones(len(counts))) if len(counts) <= size else np.unique(counts, return_counts=True)
     beyond, large = _beyond(values, times), values >= STIRLING_FROM
     values, times = values[large], times[large]
-    if len(values) <= size:
-        nodes, weights = np.full(size, float(STIRLING_FROM)), np.zeros(size)
-        nodes[: len(values)], weights[: len(values)] = values, times
-        return Tally(beyond, nodes, weights)
-    logs = np.log(values)
-    at = chebyshev.nodes(logs[0], logs[-1], size)
-    chunks = (slice(start, start + _CHUNK) for start in range(0, len(logs), _CHUNK))
-    return Tally(beyond, np.exp(at), sum(times[chunk] @ chebyshev.basis(logs[chunk], at, np) for chunk in chunks))
+    if len(values) > size:
+        logs, weights = chebyshev.gather(np.log(values), times, size)
+        return Tally(beyond, np.exp(logs), weights)
+    nodes, weights = np.zeros((2, size))
+    nodes[: len(values)], nodes[len(values) :], weights[: len(values)] = values, STIRLING_FROM, times
+    return Tally(beyond, nodes, weights)
 
 
 def traced_tally(counts: Array, size: int) -> Tally:
     """The tally of counts that are known only when the computation runs."""
-    chunk = min(len(counts), _CHUNK)
+    chunk = min(len(counts), chebyshev.CHUNK)
     counts = jnp.pad(counts, (0, -len(counts) % chunk))
     logs = jnp.log(jnp.maximum(counts, STIRLING_FROM))
     at = chebyshev.nodes(math.log(STIRLING_FROM), logs.max() + 0.01, size)

@@ -8,11 +8,11 @@ import xarray as xr
 from jax import Array
 
 from jaxhier import __version__, limits
-from jaxhier.inference.devices import map_items, precise, select
+from jaxhier.inference.devices import in_blocks, map_items, precise, select
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.sampled import ChainPosterior, SampledPosterior
 from jaxhier.models.contract import Model, Point
-from jaxhier.numerics.loops import bucket, chunked_map, fitting
+from jaxhier.numerics.loops import bucket, cached, chunked_map
 
 _GRID_CHAINS = 4  # independent draws are split so that ArviZ's diagnostics accept them
 _DRAW, _GROUP = ("chain", "draw"), ("chain", "draw", "group")
@@ -73,15 +73,14 @@ def _pointwise(model: Model, points: Point, theta: np.ndarray, seed: int) -> tup
     """log p(y_j | point) and a replicate of y_j for each draw and group, and each draw's log prior."""
     count, size = theta.shape
     columns = np.minimum(np.arange(bucket(size)), size - 1)
-    height = fitting(len(columns))
+    height = cached(len(columns))
 
     def fetch(items: np.ndarray) -> tuple:
-        rows = np.minimum(items[:, None] * height + np.arange(height), count - 1)
+        rows = in_blocks(items, height, count)
         return items, select(points, rows), model.effect.unconstrain(theta[rows][..., columns])
 
-    found = map_items(
-        _pointwise_kernel, fetch, -(-count // height), model.take(columns), np.array(seed), chunk=1, cost=1
-    )
+    shared = model.take(columns), np.array(seed)
+    found = map_items(_pointwise_kernel, fetch, -(-count // height), *shared, chunk=1, cost=height * len(columns))
     log_likelihood, replicated, log_prior = (leaf.reshape(-1, *leaf.shape[2:])[:count] for leaf in found)
     return log_likelihood[:, :size], replicated[:, :size], log_prior
 
