@@ -1,6 +1,6 @@
 """jaxhier beside its baselines on one core, as ratios from one run.
 
-uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks hmc large_hmc batch]
+uv run --no-dev --group benchmark python experiments/benchmark.py [grid fit process checks awkward hmc ...]
 """
 
 from timing import Result, pin_to_one_core, print_table, seconds
@@ -19,6 +19,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from inputs import SMALL
 from peers import broadcast, numpyro_nuts, samplers
 
 import jaxhier as jh
@@ -39,22 +40,25 @@ def nuts_seconds(model: jh.Model) -> float:
 
 
 def grid() -> Iterator[Result]:
-    first, second = np.linspace(-2.3, -1.3, 512), np.linspace(1, 5, 512)
-    for name, model, rows, target in ("rats", RATS, 512, 30), ("10,000 groups", data("beta-binomial", 10_000), 8, 300):
-        # Every row costs a broadcast the same, so the slow case times some rows and scales up.
-        arguments = model.y, model.n, first[:rows], second
-        times = {
-            "NumPy": seconds(partial(broadcast.by_numpy, *arguments, 8), 2),
-            "JAX": min(
-                seconds(lambda at=at, given=arguments: broadcast.by_jax(*given, at).block_until_ready(), 2)
-                for at in (1, rows)
-            ),
-        }
-        ours = seconds(lambda model=model: jh.evaluate_grid(model, first, second).block_until_ready(), 20)
-        best = min(times, key=times.__getitem__)
-        yield Result(
-            f"`evaluate_grid`, 512², {name}", f"gammaln broadcast, {best}", ours, times[best] * 512 / rows, target
-        )
+    axes = np.linspace(-2.3, -1.3, 512), np.linspace(1, 5, 512)
+    yield _grid("rats", RATS, *axes, 30)
+    yield _grid("10,000 groups", data("beta-binomial", 10_000), *axes, 300)
+
+
+def _grid(name: str, model: jh.Model, first: np.ndarray, second: np.ndarray, target: float) -> Result:
+    # Every row costs a broadcast the same, so the slow cases time some rows and scale up.
+    rows = 512 if len(model) <= 100 else 8
+    arguments = model.y, model.size, first[:rows], second
+    by_jax = lambda block: broadcast.by_jax(*arguments, block).block_until_ready()  # noqa: E731
+    times = {
+        "NumPy": seconds(partial(broadcast.by_numpy, *arguments, 8), 2),
+        "JAX": min(seconds(partial(by_jax, block), 2) for block in (1, rows)),
+    }
+    ours = seconds(lambda: jh.evaluate_grid(model, first, second).block_until_ready(), 20)
+    best = min(times, key=times.__getitem__)
+    return Result(
+        f"`evaluate_grid`, 512², {name}", f"gammaln broadcast, {best}", ours, times[best] * 512 / rows, target
+    )
 
 
 def fit() -> Iterator[Result]:
@@ -121,6 +125,29 @@ def checks() -> Iterator[Result]:
         yield Result(f"`loo`, 1,000 groups, {name}", "1,000 refits", seconds(partial(jh.loo, posterior)), theirs, 50)
 
 
+def awkward() -> Iterator[Result]:
+    """The aims of `grid`, `fit` and `checks`, on the inputs of the sweep."""
+    from peers import plain
+
+    for name, make in SMALL.items():
+        model = make(np.random.default_rng(2027))
+        if model.design is not None:
+            continue
+        posterior = jh.fit(model)
+        points = posterior.draw_points(100_000)
+        if model.name == "beta-binomial":
+            yield _grid(name, model, *(np.linspace(*np.quantile(axis, [0.001, 0.999]), 512) for axis in points[:2]), 30)
+        ours = seconds(lambda model=model: jh.fit(model).summary(), 10)
+        yield Result(
+            f"warm `fit().summary()`, {name}", "NumPyro NUTS", ours, nuts_seconds(model), 14 if model.counts else 10
+        )
+        ours, theirs = (
+            seconds(partial(jh.check, posterior, 100_000), 2),
+            seconds(partial(plain.check, model, points), 2),
+        )
+        yield Result(f"`check`, 100,000 replicates, {name}", "NumPy", ours, theirs, 2)
+
+
 def careers() -> jh.Model:
     """Like batting records: 18,220 careers of very unequal lengths, in which the longer are the better."""
     rng = np.random.default_rng(1)
@@ -165,6 +192,6 @@ def batch() -> Iterator[Result]:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    sections = {section.__name__: section for section in (grid, fit, process, checks, hmc, large_hmc, batch)}
+    sections = {section.__name__: section for section in (grid, fit, process, checks, awkward, hmc, large_hmc, batch)}
     print(f"JAX {jax.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}\n")
     print_table(result for name in sys.argv[1:] or sections for result in sections[name]())

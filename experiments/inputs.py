@@ -76,7 +76,9 @@ BATCHES: dict[str, Callable[[Generator], dict[int, jh.Model]]] = {
     "5,000 ragged sets of estimates": lambda rng: ragged(
         rng, 5000, lambda size: estimates(rng, rng.standard_t(4, size), tau_prior="half-normal:2")
     ),
-    "1,000 ragged sets of rates": lambda rng: ragged(rng, 1000, lambda size: rates(rng, rng.beta(5, 45, size), 20, 1e4)),
+    "1,000 ragged sets of rates": lambda rng: ragged(
+        rng, 1000, lambda size: rates(rng, rng.beta(5, 45, size), 20, 1e4)
+    ),
     "1,000 ragged sets of event counts": lambda rng: ragged(
         rng, 1000, lambda size: events(rng, rng.gamma(3, 0.1, size), 5, 500)
     ),

@@ -1,5 +1,8 @@
 """The errors that a user is expected to read and act on."""
 
+from collections.abc import Collection
+from typing import Any
+
 
 class InputError(ValueError):
     """Something that the user must change. The command line prints it and exits with status 2."""
@@ -22,3 +25,15 @@ class ImproperPosteriorError(InputError):
 
 class ConvergenceError(InputError):
     """A quadrature did not reach its tolerance, so its answer is withheld."""
+
+
+def require_known(kind: str, name: Any, known: Collection[str], kinds: str = "") -> None:
+    """`kinds` is the plural of `kind`, where that takes more than an s."""
+    if name not in known:
+        raise InputError(f"There is no {kind} {name!r}. The {kinds or kind + 's'} are: {', '.join(known)}.")
+
+
+def require_rows(holds: Any, column: str, values: Any, problem: Any) -> None:
+    """Raise for the first row where `holds` is false. `problem` is a template for the value, or takes the row."""
+    if not holds[index := int(holds.argmin())]:
+        raise RowError(index, column, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))

@@ -4,6 +4,7 @@ import numbers
 
 from jaxhier.errors import InputError
 
+SMALLEST_TAIL = 1e-6  # of a quantile
 LIMITS = {
     "groups": 50_000_000,
     "covariates": 100,

@@ -68,7 +68,7 @@ def test_bad_cells_are_named(measure, good, column, bad):
 
 
 def test_unknown_measure():
-    with pytest.raises(InputError, match="choose from OR, RR"):
+    with pytest.raises(InputError, match="measures are: OR, RR"):
         effect_sizes(read_table("bcg"), "HR")
 
 

@@ -18,8 +18,11 @@ import jaxhier as jh
 from jaxhier.analysis.calibration import Calibration
 from jaxhier.report.files import write_batch_files, write_calibration, write_files
 from jaxhier.report.findings import Questions, gather
+from jaxhier.report.formats import write_csv
 from jaxhier.report.page import write_report
-from jaxhier.report.tables import describe, describe_findings, format_table, write_csv
+from jaxhier.report.summary import describe
+from jaxhier.report.tables import format_table
+from jaxhier.report.terminal import describe_findings
 
 LABELS = [
     "<b>x</b>",
@@ -175,7 +178,7 @@ def test_each_module_imports_only_what_it_needs():
         import sys
         import jaxhier.report.questions
         assert not {"jax", "pandas"} & set(sys.modules)
-        import jaxhier.report.tables
+        import jaxhier.report.summary
         assert not {"matplotlib", "jinja2", "jaxhier.analysis.checks"} & set(sys.modules)
         import jaxhier.report.files
         assert "matplotlib" not in sys.modules

@@ -32,7 +32,14 @@ def normal_normal(y: jax.Array, se: jax.Array) -> None:
     numpyro.sample("y", dist.Normal(mu, jnp.sqrt(se**2 + jnp.exp(2 * log_tau))), obs=y)
 
 
-MODELS = {"beta-binomial": beta_binomial, "normal-normal": normal_normal}
+def gamma_poisson(y: jax.Array, exposure: jax.Array) -> None:
+    log_mean, cv = numpyro.sample("location", FLAT), numpyro.sample("spread", dist.HalfNormal(2))
+    shape, expected, gammaln = cv**-2, exposure * jnp.exp(log_mean), jax.scipy.special.gammaln
+    groups = gammaln(shape + y) + y * jnp.log(expected) - (shape + y) * jnp.log(shape + expected)
+    numpyro.factor("y", groups.sum() + len(y) * (shape * jnp.log(shape) - gammaln(shape)))
+
+
+MODELS = {"beta-binomial": beta_binomial, "normal-normal": normal_normal, "gamma-poisson": gamma_poisson}
 
 
 @partial(jax.jit, static_argnums=0)

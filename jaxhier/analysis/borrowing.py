@@ -173,7 +173,7 @@ def mixture_prior(posterior: Posterior, components: int | None = None, *, sigma:
         raise InputError("sigma is the sd of one observation: it must be positive, and needs normal effects.")
 
     levels = ndtr(np.linspace(-3.5, 3.5, 71))
-    theta = posterior._describe([(model.new_group(), NEW_GROUP)], levels)[0, 2:]
+    theta = posterior.describe_cases([(model.new_group(), NEW_GROUP)], levels)[0, 2:]
     x = model.effect.unconstrain(theta)
     # Beyond these, θ has lost its digits to 0 or 1.
     usable = np.isfinite(x) if model.effect is Normal else (x > -590) & (x < (28 if model.effect is Beta else 590))

@@ -11,7 +11,7 @@ import pandas as pd
 from jax import Array
 
 from jaxhier import limits
-from jaxhier.analysis.evaluation import evaluate, require_level, require_proper, stream_key
+from jaxhier.analysis.evaluation import evaluate, require_level, require_proper
 from jaxhier.analysis.evidence import covers_coefficients
 from jaxhier.analysis.prediction import simulate_groups
 from jaxhier.errors import ConvergenceError, InputError
@@ -24,6 +24,7 @@ from jaxhier.inference.grid import Grid, unconverged
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.summaries import WORST_QUANTILE_ERROR
 from jaxhier.models.contract import Model, Point
+from jaxhier.numerics import random
 from jaxhier.numerics.distributions import Normal
 from jaxhier.progress import track
 
@@ -149,7 +150,7 @@ def _draw_priors(model: Model, count: int, seed: int) -> tuple[np.ndarray, np.nd
 
     @jax.jit
     def draw(seed: Array) -> list[Array]:
-        keys = jax.random.split(stream_key(seed, 2**31), len(priors))
+        keys = jax.random.split(random.key_for(seed, 2**31), len(priors))
         return [prior.sample(key, shape) for prior, key, shape in zip(priors, keys, shapes, strict=True)]
 
     first, spread, *slopes = map(np.asarray, draw(np.int64(seed)))
@@ -165,7 +166,7 @@ def _simulate(item: tuple[Array, Array, Array], model: Model, groups: Array, see
     point = model.point(location, spread)
     if location.ndim and not covers_coefficients(model):
         point = Point(point.location.at[0].set(location[0]), spread)
-    x, y = simulate_groups(stream_key(seed, number), point, model)
+    x, y = simulate_groups(random.key_for(seed, number), point, model)
     return jnp.concatenate([spread[None], model.coefficients(point).mean, x[groups]]), y
 
 
@@ -183,11 +184,8 @@ def _request(model: Model, groups: np.ndarray) -> Request:
 
 def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """Each data set's ranks, and those whose diagnostics warn. One with an error in the batch has NaN."""
-    ranks, warned, alone = (
-        np.full(truth.shape, np.nan),
-        [],
-        np.array([row in batch for row in range(len(truth))]),
-    )
+    ranks, warned = np.full(truth.shape, np.nan), []
+    alone = np.array([row in batch for row in range(len(truth))])
     for grid, keys in batch.grids:
         cases, rows = Cases.of([_request(batch.models[key], groups) for key in keys]), np.array(keys)
         others, errors = marginals.cdf(grid, cases, truth[rows, 1:].reshape(1, -1))
@@ -204,7 +202,7 @@ def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np
 
 def _rank_alone(posterior: Posterior, groups: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
     spread = np.mean(posterior.draw_points(8192, seed).spread <= truth[0])
-    return np.append(spread, np.diag(posterior._cdf(_request(posterior.model, groups), truth[1:])))
+    return np.append(spread, np.diag(posterior.cdf_of_cases(_request(posterior.model, groups), truth[1:])))
 
 
 def _spread_cdf(grid: Grid, spreads: np.ndarray) -> np.ndarray:

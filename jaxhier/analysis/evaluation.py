@@ -44,21 +44,19 @@ def new_group_of(model: Model, size: float) -> Model:
     return model.new_group().replace(**{model.columns[1]: np.array([size], float)})
 
 
-def stream_key(seed: Any, index: Any) -> jax.Array:
-    return jax.random.fold_in(jax.random.key(seed), index)
-
-
 def effective_draws(posterior: Posterior, draws: float = math.inf) -> float:
     """What `draws` from the posterior are worth as independent ones, at worst, if it is itself a sample."""
     noise = 1 / draws + 1 / getattr(posterior, "ess", math.inf)
     return 1 / noise if noise else math.inf
 
 
-def on_grid(posterior: Posterior, purpose: str) -> GridPosterior:
+def on_grid(posterior: Posterior, purpose: str = "This") -> GridPosterior:
     """The exact posterior of the same model, which is `posterior` itself unless another method made it."""
     if not posterior.model.gridded:
         raise InputError(f"{purpose} needs a grid, and {type(posterior.model).__name__} has none.")
-    return posterior if type(posterior) is GridPosterior else GridPosterior.of(posterior.model)
+    if type(posterior) is GridPosterior:
+        return posterior
+    return getattr(posterior, "exact", None) or GridPosterior.of(posterior.model)
 
 
 def require_posterior(posterior: Any, name: str = "posterior") -> Model:

@@ -20,6 +20,10 @@ from jaxhier.models.contract import Collapsible, Model, Point
 from jaxhier.numerics.distributions import Beta, Gamma
 
 
+def raw_estimates(model: Model) -> np.ndarray:
+    return np.where(model.informative, model.estimate(model.y), np.nan)
+
+
 def own_share(point: Point, model: Model) -> Array:
     """The weight that each group's conditional mean puts on its raw estimate: one less its shrinkage."""
     population = model.population(Point(point.location, point.spread))
@@ -51,7 +55,7 @@ def shrinkage(posterior: Posterior) -> pd.DataFrame:
     own, share = total[:, : len(distinct)][:, index] / weight.sum()
     return pd.DataFrame(
         {
-            "raw": np.where(model.informative, model.estimate(model.y), np.nan),
+            "raw": raw_estimates(model),
             "mean": posterior.table()[-len(model) :, 0],
             "shrinkage": np.clip(1 - own, 0, 1),
             "weight": share,

@@ -8,13 +8,12 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from jaxhier.analysis.evaluation import require_posterior
+from jaxhier.analysis.evaluation import on_grid, require_posterior
 from jaxhier.analysis.results import BatchResults, frame, records, strict
 from jaxhier.analysis.reweighting import Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.devices import precise
-from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit, fit_many
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
@@ -176,7 +175,7 @@ class _Scoring:
         self.reason = np.full(len(distinct), None, object)
         self.doubtful: Sequence[int] = []
         if model.gridded:
-            grid = (posterior if type(posterior) is GridPosterior else GridPosterior.of(model)).grid
+            grid = on_grid(posterior).grid
             self.log_evidence = grid.log_evidence[0]
             self.location, self.spread = grid_moments(grid)
             self.scores = reweight_grid(distinct, grid)

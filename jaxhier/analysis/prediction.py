@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -19,13 +18,13 @@ from jaxhier.analysis.evaluation import (
     new_group_of,
     require_posterior,
     stream,
-    stream_key,
 )
 from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.posterior import Posterior, without_missing_moments
 from jaxhier.inference.summaries import LEVELS, check_levels, column_names
 from jaxhier.models.contract import Collapsible, Model, Point
+from jaxhier.numerics import random
 from jaxhier.numerics.distributions import Beta
 
 _COUNTS_AT_ONCE, _MOST_COUNTS = 128, 2048
@@ -140,10 +139,9 @@ def _drawn_tails(
 
 def simulate_groups(key: Array, point: Point, model: Model) -> tuple[Array, Array]:
     """Each group's θ on the real line, drawn from the population, and its y."""
-    effect_key, outcome_key = jax.random.split(key)
-    x = model.population(point).sample(effect_key, (len(model),))
-    return x, model.sampling(x).sample(outcome_key)
+    x = model.population(point).sample(random.derive(key, 0), (len(model),))
+    return x, model.sampling(x).sample(random.derive(key, 1))
 
 
 def _outcome(item: tuple[Array, Point], group: Model, seed: Array) -> Array:
-    return simulate_groups(stream_key(seed, item[0]), item[1], group)[1][0]
+    return simulate_groups(random.key_for(seed, item[0]), item[1], group)[1][0]

@@ -16,13 +16,13 @@ from jaxhier.analysis.evaluation import (
     require_level,
     require_posterior,
     stream,
-    stream_key,
 )
 from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.summaries import LEVELS, check_levels, column_names
 from jaxhier.models.contract import Model, Point
+from jaxhier.numerics import random
 
 _VALUES_AT_ONCE = 2**21
 
@@ -44,8 +44,8 @@ class Ranks:
         Say which end is `best` to add `p_best` and `p_worst`. A column that ends in `_error` holds Monte
         Carlo standard errors.
         """
-        if best not in (None, "highest", "lowest"):
-            raise InputError(f"best must be 'highest' or 'lowest', not {best!r}.")
+        if best is not None:
+            require_end(best)
         require_level(level)
         count, tails, parts = len(self.labels), [(1 - level) / 2, (1 + level) / 2], []
         for run in _runs(*self.draws.shape):
@@ -79,6 +79,11 @@ class Ranks:
             row[:] = np.bincount(ranks, minlength=count + 1)[1:] / draws
         ranks = pd.RangeIndex(1, count + 1, name="rank")
         return pd.DataFrame(chances, pd.Index(self.labels, name="group"), ranks, copy=False)
+
+
+def require_end(best: str) -> None:
+    if best not in ("highest", "lowest"):
+        raise InputError(f"best must be 'highest' or 'lowest', not {best!r}.")
 
 
 @precise
@@ -170,7 +175,7 @@ def _joint_draws(posterior: Posterior, model: Model, draws: int, seed: int) -> I
 
 
 def _draw(item: tuple[Array, Point], model: Model, seed: Array) -> Array:
-    return model.conditional(item[1]).sample(stream_key(seed, item[0]), (len(model),))
+    return model.conditional(item[1]).sample(random.key_for(seed, item[0]), (len(model),))
 
 
 def _runs(count: int, draws: int) -> Iterator[slice]:

@@ -16,10 +16,11 @@ from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
 from jaxhier.numerics.inversion import MOST_TRIALS, BetaBinomialCounts
-from jaxhier.numerics.loops import cached
+from jaxhier.numerics.loops import cached, chunked_map
 
 _BLOCK = 64  # replicates that share one table of the CDF
 _ITEMS_IN_A_CALL = 8
+_TILE = 2**13  # groups drawn at once, of very many; `padded` then gives a multiple of it
 _LEAST_COST = 64  # keeps a call for a few groups from drawing far more replicates than were asked for
 
 
@@ -61,20 +62,33 @@ def _draw(key: Array, model: Model, points: Point, same: Array, route: Route) ->
 
     Those have shape (replicates, 2, groups): the observed groups', then the replicated groups'.
     """
+    # The groups of one replicate share one location, so what `root` leaves open is drawn here.
     noise = random.normal(random.derive(key, 0), jnp.shape(points.location))
+    points = jax.vmap(lambda point, z: Point(point.location + jnp.dot(point.root, z), point.spread))(points, noise)
+    tiles, rest = divmod(len(model), _TILE)
+    if rest or tiles <= 4:
+        return _draw_groups(key, model, points, same, route)
 
-    def effect(point: Point, noise: Array, same: Array) -> Any:
-        # The groups of one replicate share one location, so what `root` leaves open is drawn here.
-        point = Point(point.location + jnp.dot(point.root, noise), point.spread)
+    def draw_tile(item: tuple[Array, dict[str, Array]]) -> tuple[Array, Array | None]:
+        return _draw_groups(random.derive(key, item[0]), model.replace(**item[1]), points, same, route)
+
+    columns = {name: vars(model)[name].reshape(tiles, _TILE, *vars(model)[name].shape[1:]) for name in model.columns}
+    drawn = chunked_map(draw_tile, (3 + jnp.arange(tiles), columns), 4 * _TILE * len(points.spread) * route.repeats)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1), drawn)
+
+
+def _draw_groups(key: Array, model: Model, points: Point, same: Array, route: Route) -> tuple[Array, Array | None]:
+    def effect(point: Point, same: Array) -> Any:
+        point = Point(point.location, point.spread)
         pick = lambda own, new: jnp.broadcast_to(jnp.where(same, own, new), len(model))  # noqa: E731
         return jax.tree.map(pick, model.conditional(point), model.population(point))
 
     if route.with_effects:
-        both = jax.vmap(jax.vmap(effect, (None, None, 0)), (0, 0, None))(points, noise, jnp.array([True, False]))
+        both = jax.vmap(jax.vmap(effect, (None, 0)), (0, None))(points, jnp.array([True, False]))
         own, new = jnp.unstack(both.sample(random.derive(key, 1)), axis=1)
         x = jnp.where(same, own, new)
         return jax.vmap(model.sampling)(x).sample(random.derive(key, 2)), jnp.stack([own, x], axis=1)
-    effects = jax.vmap(effect, (0, 0, None))(points, noise, same)
+    effects = jax.vmap(effect, (0, None))(points, same)
     predictive = jax.vmap(model.predictive)(effects)
     if isinstance(predictive, BetaBinomialCounts):
         if route.repeats > 1:
@@ -131,11 +145,11 @@ class Replicates:
             _measured,
             lambda items: (items, select(self.points, locate(items)[1])),
             -(-int(ends[-1]) // width),
-            self.rng.integers(2**32, size=2, dtype=np.uint32),
+            self.rng.integers(2**63),
             np.bool_(self.same),
             model,
             shared,
-            chunk=min(_ITEMS_IN_A_CALL, cached(cost // 16)),
+            chunk=min(_ITEMS_IN_A_CALL, cached(cost // 256 + 1)),
             cost=cost * width * repeats,
             title="Replicates",
             route=self.route,
@@ -171,7 +185,7 @@ def _measured(
     options: tuple,
 ) -> Array:
     number, points = item
-    key = random.derive(random.as_key(seed), number)
+    key = random.key_for(seed, number)
     # Without the barrier, XLA repeats the end of the sampler inside each statistic.
     y, x = jax.lax.optimization_barrier(_draw(key, model, points, same, route))
     return jax.vmap(lambda y, x: measure(y, x, model, *shared, **dict(options)))(y, x)

@@ -1,13 +1,13 @@
 """The commands that print one result: fit, check, loo and calibrate."""
 
-import json
+import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-import msgspec
+import pandas as pd
 
 from jaxhier.analysis.cautions import prior_warnings
 from jaxhier.app.config import Config
@@ -19,10 +19,11 @@ from jaxhier.inference.compilation import compile_hastily
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.reading import Reader
 from jaxhier.report.batches import describe_batch, documents_of, summary_tables, warnings_of
-from jaxhier.report.tables import describe, format_table, paragraphs
+from jaxhier.report.formats import encode, encode_with_groups
+from jaxhier.report.summary import describe
+from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
 
 _FEW_GROUPS = 1000  # below which compiling takes longer than running, however it is compiled
-_GROUPS_AT_ONCE = 50_000
 
 
 class Job:
@@ -44,75 +45,68 @@ class Job:
         exact = self.config.method == "grid" and self.config.fit.window is None
         return exact and self.config.data.by is None and len(self.model) <= _FEW_GROUPS
 
-    def show(self, document: Callable[[], Any], text: Callable[[], str]) -> None:
-        """Print one of the two. Every process computes it, since they share the work."""
-        if self.as_json:
-            self.emit([encode(document())])
-        else:
-            self.emit([text(), f"\nDevice: {self.machine.description}."])
-
-    def emit(self, pieces: Iterable[str]) -> None:
+    def show(self, document: Callable[[], Iterable[str]], text: Callable[[], str]) -> None:
+        """Print the pieces of JSON, or the text. Every process computes it, since they share the work."""
+        pieces = document() if self.as_json else [text(), f"\nDevice: {self.machine.description}."]
         if self.machine.leader:
-            sys.stdout.writelines(pieces)
-            sys.stdout.write("\n")
-
-
-def encode(document: Any) -> str:
-    """Strict JSON, in ASCII so that it survives any terminal's encoding."""
-    text = msgspec.json.encode(document, enc_hook=lambda scalar: scalar.item()).decode()
-    return text if text.isascii() else json.dumps(json.loads(text))
+            sys.stdout.writelines(itertools.chain(pieces, "\n"))
 
 
 def fit(job: Job) -> None:
-    quantiles = job.config.questions.quantiles
+    questions = job.config.questions
     with compile_hastily(job.small):
-        posterior = job.posterior
-        if isinstance(posterior, Batch):
-            return job.show(
-                lambda: documents_of(posterior, quantiles),
-                lambda: describe_batch(posterior, posterior, *summary_tables(posterior, job.config.questions).values()),
-            )
-        posterior.table(quantiles)
+        if isinstance(posterior := job.posterior, Batch):
+            return job.show(lambda: [encode(documents_of(posterior, questions.quantiles))], lambda: _batch_text(job))
+        posterior.table(questions.quantiles)
         warnings = prior_warnings(posterior)
-    if job.as_json:
-        return job.emit(_document(posterior, quantiles, warnings, job.machine))
-    blocks = paragraphs(warnings, "WARNING: "), describe(posterior, quantiles, posterior.model.measure)
-    return job.show(dict, lambda: "\n\n".join(filter(None, [*blocks, paragraphs(posterior.model.notes, "")])))
 
-
-def _document(posterior: Posterior, quantiles: Any, warnings: list[str], machine: Machine) -> Iterator[str]:
-    """`posterior.to_dict()` as JSON, a run of groups at a time, so that millions of them need little memory."""
-    head = posterior.to_dict(quantiles, slice(0))
-    found = head["diagnostics"]
-    added = {"warnings": found["warnings"] + warnings, "notes": posterior.model.notes, "device": machine.description}
-    del head["groups"]
-    yield encode(head | {"diagnostics": found | added})[:-1] + ',"groups":['
-    for start in range(0, len(posterior.model), _GROUPS_AT_ONCE):
-        groups = posterior.to_dict(quantiles, slice(start, start + _GROUPS_AT_ONCE))["groups"]
-        yield "," * (start > 0) + encode(groups)[1:-1]
-    yield "]}"
-
-
-def _show_result(job: Job, result: Any, heading: Callable[[], str], drop: Iterable[str] = ()) -> None:
-    """Print a check or a leave-one-out, below any warning about the posterior that it rests on."""
-
-    def warned(posterior: Posterior, one: Any) -> dict[str, list[str]]:
-        return {"warnings": [*warnings_of(posterior), *getattr(one, "warnings", ())]}
-
-    if isinstance(batch := job.posterior, Batch):
-        return job.show(
-            lambda: (
-                result.to_dict() | {str(key): one.to_dict() | warned(batch[key], one) for key, one in result.items()}
-            ),
-            lambda: describe_batch(batch, result, result.summary().drop(columns=list(drop), errors="ignore")),
-        )
-    warnings = warned(job.posterior, result)["warnings"]
+    def document() -> Iterable[str]:
+        head, notes = posterior.to_dict(questions.quantiles, slice(0)), posterior.model.notes
+        added = {
+            "warnings": head["diagnostics"]["warnings"] + warnings,
+            "notes": notes,
+            "device": job.machine.description,
+        }
+        return encode_with_groups(head | {"diagnostics": head["diagnostics"] | added}, posterior, questions.quantiles)
 
     def text() -> str:
-        table = result.summary().drop(columns=list(drop)).dropna(axis=1, how="all")
-        return "\n".join(filter(None, [paragraphs(warnings, "WARNING: "), heading(), format_table(table)]))
+        return joined(
+            [as_warnings(warnings), describe(posterior, questions.quantiles), paragraphs(posterior.model.notes, "")]
+        )
 
-    return job.show(lambda: result.to_dict() | {"warnings": warnings}, text)
+    return job.show(document, text)
+
+
+def _batch_text(job: Job) -> str:
+    batch = job.posterior
+    tables = summary_tables(batch, job.config.questions).values()
+    return describe_batch(batch, {key: warnings_of(member) for key, member in batch.items()}, batch.errors, *tables)
+
+
+def _show_result(job: Job, result: Any, heading: Callable[[], str], drop: Sequence[str] = ()) -> None:
+    """Print a check or a leave-one-out, below any warning about the posterior that it rests on."""
+
+    def warned(posterior: Posterior, one: Any) -> list[str]:
+        return [*warnings_of(posterior), *getattr(one, "warnings", ())]
+
+    def table() -> pd.DataFrame:
+        return result.summary().drop(columns=list(drop), errors="ignore")
+
+    if isinstance(batch := job.posterior, Batch):
+        each = {key: warned(batch[key], one) for key, one in result.items()}
+
+        def documents() -> list[str]:
+            found = result.to_dict()
+            return [encode(found | {str(key): found[str(key)] | {"warnings": texts} for key, texts in each.items()})]
+
+        return job.show(documents, lambda: describe_batch(batch, each, result.errors, table()))
+    warnings = warned(job.posterior, result)
+    return job.show(
+        lambda: [encode(result.to_dict() | {"warnings": warnings})],
+        lambda: "\n".join(
+            filter(None, [as_warnings(warnings), heading(), format_table(table().dropna(axis=1, how="all"))])
+        ),
+    )
 
 
 def check(job: Job, replicate: str) -> None:
@@ -156,4 +150,4 @@ def calibration_document(result: Any) -> dict[str, Any]:
 
 def calibrate(job: Job) -> None:
     result = run_calibration(job)
-    job.show(lambda: calibration_document(result), lambda: repr(result))
+    job.show(lambda: [encode(calibration_document(result))], lambda: repr(result))

@@ -4,7 +4,7 @@ import dataclasses
 import platform
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from jaxhier import __version__
 from jaxhier.analysis.checks import check
 from jaxhier.analysis.leave_one_out import loo
 from jaxhier.app import folder
-from jaxhier.app.commands import Job, calibration_document, encode, run_calibration
+from jaxhier.app.commands import Job, calibration_document, run_calibration
 from jaxhier.data.datasets import CREDITS
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit
@@ -24,13 +24,14 @@ from jaxhier.report import storage
 from jaxhier.report.batches import describe_batch, documents_of, summary_tables
 from jaxhier.report.files import write_batch_files, write_calibration, write_files
 from jaxhier.report.findings import gather
-from jaxhier.report.tables import describe_findings
+from jaxhier.report.formats import encode
+from jaxhier.report.terminal import describe_findings
 
 FORMAT = 1  # of the folder
 
 
 class _Outcome(NamedTuple):
-    document: Callable[[], dict[str, Any]]
+    document: Callable[[], Iterable[str]]
     text: Callable[[], str]
     write: Callable[[Path], None]
 
@@ -90,12 +91,13 @@ def _single(job: Job, record: dict[str, Any]) -> _Outcome:
             write_calibration(calibration, staging)
 
     ending = "" if calibration is None else f"\n\n{calibration!r}"
-    return _Outcome(findings.to_dict, lambda: describe_findings(findings) + ending, write)
+    return _Outcome(findings.as_json, lambda: describe_findings(findings) + ending, write)
 
 
 def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
     batch, questions = job.posterior, job.config.questions
-    tables = summary_tables(batch, questions)
+    summaries = summary_tables(batch, questions)
+    tables = dict(summaries)
     documents = documents_of(batch, questions.quantiles)
     if count := questions.replicates_for(len(job.reader.table)):
         _announce(job, "Checking")
@@ -105,8 +107,9 @@ def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
     if questions.loo:
         _announce(job, "Leaving one out")
         tables["loo"] = loo(batch).summary()
+    warnings = {key: documents[str(key)]["diagnostics"]["warnings"] for key in batch}
     return _Outcome(
-        lambda: documents,
-        lambda: describe_batch(batch, batch, *(tables[name] for name in ("summary", "own_scale") if name in tables)),
+        lambda: [encode(documents)],
+        lambda: describe_batch(batch, warnings, batch.errors, *summaries.values()),
         lambda staging: write_batch_files(documents, tables, questions, record, staging),
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxhier.errors import InputError, RowError
+from jaxhier.errors import InputError, RowError, require_known, require_rows
 
 if TYPE_CHECKING:
     from jaxhier.data.tables import Table
@@ -37,11 +37,15 @@ class Measure:
     natural: tuple[str, Callable[[Any], Any]] | None = None
 
 
+def measure_key(measure: str) -> str:
+    """The key in `MEASURES` of a measure as the user wrote it."""
+    require_known("measure", key := str(measure).strip().upper(), MEASURES)
+    return key
+
+
 def effect_sizes(table: "Table", measure: str) -> Effects:
     """The effect of treatment against control, or the correlation, in each row of `table`."""
-    key = measure.strip().upper()
-    if key not in MEASURES:
-        raise InputError(f"there is no measure {measure!r}; choose from {', '.join(MEASURES)}")
+    key = measure_key(measure)
     columns = [table.numbers(name) for name in MEASURES[key].columns]
     with table.locating():
         return Effects(key, *MEASURES[key].estimate(*columns))
@@ -77,9 +81,7 @@ def group_means(values: ArrayLike, groups: ArrayLike, sigma: ArrayLike) -> tuple
 
 
 def _require(valid: Flags, column: str, values: Floats, requirement: str) -> None:
-    if not valid.all():
-        index = int(valid.argmin())
-        raise RowError(index, column, f"must be {requirement}, but is {values[index]:.15g}")
+    require_rows(valid, column, values, f"must be {requirement}, but is {{}}")
 
 
 def _require_count(column: str, values: Floats, least: int) -> None:

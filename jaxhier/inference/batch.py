@@ -1,7 +1,7 @@
 """Many data sets in one call: those whose densities have one shape go through the grid engine together."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.grid import Grid, Problem, solve, unconverged
+from jaxhier.inference.keyed import Keyed
 from jaxhier.inference.posterior import Posterior, quantity_names
 from jaxhier.inference.summaries import (
     LEVELS,
@@ -26,44 +27,30 @@ from jaxhier.models.contract import Model
 from jaxhier.numerics.loops import fitting
 from jaxhier.progress import track
 
-
 _SETS_AT_ONCE = 512  # so that the arrays of a CPU's batch stay in its cache
 
 
-class Batch(Mapping[Hashable, Posterior]):
-    """The posterior of each data set that has one, by key, and in `errors` the reason for each that has none."""
+class Batch(Keyed[Posterior]):
+    """The posterior of each data set that has one. Those on a grid are kept as their row of it."""
 
     def __init__(self, models: Mapping[Hashable, Model | InputError]) -> None:
-        self.order = list(models)  # every key, as given
-        self.models = {key: model for key, model in models.items() if isinstance(model, Model)}
-        self.errors = {key: model for key, model in models.items() if isinstance(model, InputError)}
+        self.models = {key: model for key, model in models.items() if not isinstance(model, InputError)}
+        super().__init__(list(models), {key: error for key, error in models.items() if key not in self.models})
         self.grids: list[tuple[Grid, list[Hashable]]] = []
-        self._places: dict[Hashable, tuple[Grid, int] | Posterior] = {}
         self._summaries: tuple[tuple[float, ...], dict[Hashable, Summary]] = (), {}
 
     def add(self, key: Hashable, posterior: Posterior) -> None:
-        self._places[key] = posterior
+        self._found[key] = posterior
 
     def add_grid(self, grid: Grid, keys: list[Hashable]) -> None:
         self.grids.append((grid, keys))
-        self._places.update({key: (grid, row) for row, key in enumerate(keys)})
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return (key for key in self.order if key in self._places)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._places
+        self._found.update({key: (grid, row) for row, key in enumerate(keys)})
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} posteriors and {len(self.errors)} errors>"
 
     def __getitem__(self, key: Hashable) -> Posterior:
-        if key in self.errors:
-            raise self.errors[key]
-        place = self._places[key]
+        place: Any = super().__getitem__(key)
         if isinstance(place, Posterior):
             return place
         grid, row = place
@@ -80,7 +67,7 @@ class Batch(Mapping[Hashable, Posterior]):
         if self._summaries[0] != tuple(levels):
             summaries = {
                 key: Summary(place.table(quantiles))
-                for key, place in self._places.items()
+                for key, place in self._found.items()
                 if isinstance(place, Posterior)
             }
             for grid, keys in track(self.grids, "Summaries"):
@@ -88,7 +75,7 @@ class Batch(Mapping[Hashable, Posterior]):
                     summaries[key] = summary
                     if not summary.error <= WORST_QUANTILE_ERROR:
                         self.errors[key] = unconverged(grid, summary.error)
-                        self._places.pop(key, None)
+                        self._found.pop(key, None)
             self._summaries = tuple(levels), summaries
         return {key: self._summaries[1][key].values for key in self}
 
@@ -100,21 +87,14 @@ class Batch(Mapping[Hashable, Posterior]):
         sizes = [len(block) for block in blocks]
         names = [name for key in self.order for name in (quantity_names(self.models[key]) if key in tables else [None])]
         frame = pd.DataFrame(np.concatenate(blocks), columns=columns, copy=False)
-        frame.insert(0, "dataset", pd.Index(self.order, tupleize_cols=False).repeat(sizes))
-        frame.insert(1, "quantity", names)
-        frame["error"] = pd.Categorical(
-            [str(self.errors[key]) if key in self.errors else None for key in self.order]
-        ).repeat(sizes)
-        return frame
+        frame.insert(0, "quantity", names)
+        return self._tidy(frame, sizes)
 
     @precise
     def to_dict(self, quantiles: Sequence[float] = LEVELS) -> dict[str, Any]:
         """The document that `jaxhier fit --by --json` prints."""
         self.tables(quantiles)
-        return {
-            str(key): self[key].to_dict(quantiles) if key in self else {"error": str(self.errors[key])}
-            for key in self.order
-        }
+        return self.documents(lambda posterior: posterior.to_dict(quantiles))
 
 
 def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputError]) -> Batch:

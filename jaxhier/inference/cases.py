@@ -72,7 +72,7 @@ class Target(NamedTuple):
 def either(kind: Array, distributions: tuple[Normal, Any], ask: Callable[[Any], tuple]) -> tuple[Array, ...]:
     """What `ask` gives for the one of `Target.distributions` that each case is."""
     pairs = zip(*map(ask, distributions), strict=True)
-    return tuple(jnp.broadcast_arrays(*(jnp.where(kind >= 0, *pair) for pair in pairs)))
+    return tuple(jnp.broadcast_arrays(*(jnp.where(kind >= 0, located, effect) for located, effect in pairs)))
 
 
 def leading_kinds(hyper: Mapping[str, Hyper]) -> np.ndarray:

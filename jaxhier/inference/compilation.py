@@ -8,6 +8,7 @@ that a kernel reaches is the package's own, so the command line turns it on and 
 import contextlib
 import functools
 import hashlib
+import importlib
 import os
 import pickle
 import platform
@@ -56,20 +57,22 @@ def keep_kernels(folder: Path | None) -> Iterator[None]:
 
 def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: bool) -> Any:
     """`jit(function)(*arrays, *static)`, with the last arguments static."""
-    jitted = _jitted(function, len(arrays), len(static), _hasty)
+    form = function, len(arrays), len(static), _hasty
     if _folder is None or not storable:
-        return jitted(*arrays, *static)
+        return _jitted(*form)(*arrays, *static)
     leaves, structure = jax.tree.flatten(arrays)
-    types = tuple((np.shape(leaf), str(getattr(leaf, "dtype", type(leaf)))) for leaf in leaves)
+    types = tuple([(getattr(leaf, "shape", ()), getattr(leaf, "dtype", type(leaf))) for leaf in leaves])
     key = static, structure, types, _hasty, current_device()
     if key not in _loaded:
         name = hashlib.sha256(repr((_build(), _portable(static), *key[1:])).encode()).hexdigest()
-        _loaded[key] = _load(_folder / name) or _store(_folder / name, jitted.lower(*arrays, *static))
+        _loaded[key] = _load(_folder / name) or _store(_folder / name, _jitted(*form).lower(*arrays, *static))
     return _loaded[key](*arrays)
 
 
 @functools.cache
 def _jitted(function: Callable[..., Any], arrays: int, static: int, hasty: bool) -> Any:
+    # NumPyro imports this module, which adds to the key of JAX's caches: every earlier kernel would compile again.
+    importlib.import_module("jax.experimental.pallas")
     options: dict[str, Any] = _TUNING if jax.__version_info__ < _TUNED_BELOW else {}
     options = options | ({"xla_backend_optimization_level": 0} if hasty else {})
     return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options or None)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from jaxhier.inference.density import Density
 from jaxhier.inference.devices import in_blocks, map_items, select
 from jaxhier.inference.grid import Grid
 from jaxhier.models.contract import Point
+from jaxhier.numerics import random
 from jaxhier.numerics.loops import cached, chunked_map
 from jaxhier.progress import track
 
@@ -68,5 +68,4 @@ def stream_effects(cases: Cases, points: Point, seed: int) -> Iterator[tuple[sli
 
 
 def _effects(item: tuple[Array, Point], target: Target, stream: Array) -> Array:
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(stream[0]), stream[1]), item[0])
-    return target.sample(key, item[1])
+    return target.sample(random.key_for(*stream, item[0]), item[1])

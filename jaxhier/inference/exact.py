@@ -81,11 +81,11 @@ class GridPosterior(Posterior):
     def _table(self, levels: np.ndarray) -> np.ndarray:
         return self._accepted(*summarise(self.grid, [self.model], levels)[0])
 
-    def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
+    def describe_cases(self, request: Request, levels: np.ndarray) -> np.ndarray:
         values, errors = marginals.describe(self.grid, Cases.of([request]), levels)
         return self._accepted(values.T, float(errors[0]))
 
-    def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
+    def cdf_of_cases(self, request: Request, x: np.ndarray) -> np.ndarray:
         values, errors = marginals.cdf(self.grid, Cases.of([request]), x)
         return self._accepted(values, float(errors[0]))
 

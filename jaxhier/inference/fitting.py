@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from jaxhier import limits
-from jaxhier.errors import InputError
+from jaxhier.errors import InputError, require_known
 from jaxhier.inference.batch import Batch, collect, fit_grids
 from jaxhier.inference.exact import GridPosterior, WindowPosterior
 from jaxhier.inference.posterior import Posterior
@@ -51,8 +51,7 @@ def _checked_method(
 ) -> str:
     limits.require_seed(seed)
     method = method or ("grid" if model.gridded else "hmc")
-    if method not in METHODS:
-        raise InputError(f"There is no method {method!r}. The methods are: {', '.join(METHODS)}.")
+    require_known("method", method, METHODS)
     if sampler and method != "hmc":
         raise InputError(f"{next(iter(sampler))!r} is not a setting of the method {method!r}.")
     if (window is None and resolution is not None) or (window is not None and method != "grid"):

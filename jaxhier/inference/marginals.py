@@ -179,7 +179,7 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
         moved[2] = np.abs(theta - before)
         return np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(theta - mean) / 2), errors / scale)
 
-    errors = 0.0
+    errors = np.zeros(len(cases.offsets) - 1)
     for start in range(0, len(levels), _LEVELS_AT_ONCE):
         places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)
         asked = levels[places].tolist()

@@ -49,11 +49,11 @@ class Posterior(ABC):
         """The values of `summary`."""
 
     @abstractmethod
-    def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
+    def describe_cases(self, request: Request, levels: np.ndarray) -> np.ndarray:
         """The mean, sd and quantiles of any cases."""
 
     @abstractmethod
-    def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
+    def cdf_of_cases(self, request: Request, x: np.ndarray) -> np.ndarray:
         """P(X ≤ x) for any cases, with x on the real line: shape (len(x), cases)."""
 
     @property
@@ -102,19 +102,25 @@ class Posterior(ABC):
         """The document that `jaxhier fit --json` prints or, with `groups`, that with only some of them."""
         table, names, count = self.table(quantiles), column_names(check_levels(quantiles)), len(self.model.hyper)
 
-        def records(rows: np.ndarray) -> list[dict[str, float | None]]:
-            return [dict(zip(names, row, strict=True)) for row in np.where(np.isfinite(rows), rows, None).tolist()]  # type: ignore[call-overload]
+        def columns(rows: np.ndarray) -> list[list[float | None]]:
+            finite = np.isfinite(rows)
+            return (rows if finite.all() else np.where(finite, rows.astype(object), np.array(None))).T.tolist()
 
-        *hyper, new_group = records(table[: count + 1])
+        *hyper, new_group = (
+            dict(zip(names, row, strict=True)) for row in zip(*columns(table[: count + 1]), strict=True)
+        )
         document: dict[str, Any] = {"hyper": dict(zip(self.model.hyper, hyper, strict=True))}
         if self.model.design is not None:
             document["coefficients"] = {
                 name: document["hyper"].pop(coefficient_key(name)) for name in self.model.design.names
             }
-        labelled = zip(self.model.group_labels(groups), records(table[count + 1 :][groups]), strict=True)
+        keys, rows = (
+            ["group", *names],
+            zip(self.model.group_labels(groups), *columns(table[count + 1 :][groups]), strict=True),
+        )
         return document | {
             "new_group": new_group,
-            "groups": [{"group": label, **row} for label, row in labelled],
+            "groups": [dict(zip(keys, row, strict=False)) for row in rows],
             "log_evidence": self.log_evidence,
             "diagnostics": self.diagnostics,
         }
@@ -137,7 +143,7 @@ class Posterior(ABC):
             raise InputError(f"The threshold must be one finite number, not {threshold}.")
         x = self.model.effect.unconstrain(np.array([threshold], float))
         if np.isfinite(x[0]):
-            return 1 - self._cdf(request, x)[0]
+            return 1 - self.cdf_of_cases(request, x)[0]
         return np.full(sum(len(model) for model, _ in request), float(x[0] < 0))
 
     @precise
@@ -165,7 +171,7 @@ class Posterior(ABC):
         model = self._regression()
         x = model.coding.matrix(covariates)
         if not mean:
-            values = self._describe([(model.at(x), NEW_GROUP)], check_levels(quantiles))
+            values = self.describe_cases([(model.at(x), NEW_GROUP)], check_levels(quantiles))
             return _frame(without_missing_moments(values, self.orders[-1]), None, quantiles)
         return self._linear(x, quantiles, None, model.effect.constrain)
 
@@ -182,7 +188,7 @@ class Posterior(ABC):
     def _linear(self, rows: np.ndarray, quantiles: Sequence[float], index: Any, transform: Any) -> pd.DataFrame:
         model = self._regression()
         request = [(model.at(rows).replace(reported=rows), np.arange(len(rows)))]
-        values = self._describe(request, check_levels(quantiles))
+        values = self.describe_cases(request, check_levels(quantiles))
         if transform is not None and model.counts:
             points, weight = self.nodes()
             means = transform(points.location @ rows.T)

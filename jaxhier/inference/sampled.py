@@ -60,16 +60,16 @@ class SampledPosterior(Posterior):
         for columns, draws in stream_effects(cases, self._flat, self.seed ^ 1):
             yield np.where(cases.kind[columns, None] < 0, self.model.effect.constrain(draws.T), draws.T)
 
-    def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
+    def describe_cases(self, request: Request, levels: np.ndarray) -> np.ndarray:
         return np.vstack([_describe_draws(draws, levels) for draws in self._stream(request)])
 
-    def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
+    def cdf_of_cases(self, request: Request, x: np.ndarray) -> np.ndarray:
         runs = stream_effects(Cases.of([request]), self._flat, self.seed ^ 1)
         return np.hstack([np.mean(draws <= x[:, None, None], axis=1) for _, draws in runs])
 
     def _groups(self, levels: np.ndarray) -> np.ndarray:
         distinct, index, _ = self.model.distinct()
-        return self._describe([(distinct, GROUP)], levels)[index]
+        return self.describe_cases([(distinct, GROUP)], levels)[index]
 
     def _table(self, levels: np.ndarray) -> np.ndarray:
         top = _describe_draws(np.array([draws.ravel() for draws in self.hyper_draws.values()]), levels)

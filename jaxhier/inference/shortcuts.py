@@ -72,14 +72,16 @@ class PlugInPosterior(Posterior):
     def draw_points(self, count: int, seed: int = 0) -> Point:
         return jax.tree.map(lambda leaf: np.repeat(leaf[None], count, axis=0), self.point)
 
-    def _describe(self, request: Request, levels: np.ndarray) -> np.ndarray:
+    def describe_cases(self, request: Request, levels: np.ndarray) -> np.ndarray:
         return marginals.describe(self.point, Cases.of([request]), levels)[0].T
 
-    def _cdf(self, request: Request, x: np.ndarray) -> np.ndarray:
+    def cdf_of_cases(self, request: Request, x: np.ndarray) -> np.ndarray:
         return marginals.cdf(self.point, Cases.of([request]), x)[0]
 
     def _table(self, levels: np.ndarray) -> np.ndarray:
         leading = leading_cases(self.model)
-        coefficients, effects = np.split(self._describe([leading, (self.model, GROUP)], levels), [len(leading[1]) - 1])
+        coefficients, effects = np.split(
+            self.describe_cases([leading, (self.model, GROUP)], levels), [len(leading[1]) - 1]
+        )
         known = np.array(list(hyper_values(self.model.hyper, self.point.spread, coefficients[:, 0]).values()))
         return np.vstack([known[:, None] * (np.arange(effects.shape[1]) != 1), effects])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxhier import limits
 from jaxhier.errors import InputError
 from jaxhier.inference import marginals
 from jaxhier.inference.cases import GROUP, Cases, leading_kinds
@@ -14,7 +15,6 @@ from jaxhier.models.contract import Hyper, Model
 
 LEVELS = (0.025, 0.5, 0.975)
 WORST_QUANTILE_ERROR = 5e-4
-_SMALLEST_TAIL = 1e-6
 
 
 class Summary(NamedTuple):
@@ -26,7 +26,7 @@ class Summary(NamedTuple):
 
 def check_levels(levels: Any) -> np.ndarray:
     array = np.atleast_1d(np.asarray(levels, float))
-    if array.ndim != 1 or not len(array) or not np.minimum(array, 1 - array).min() >= _SMALLEST_TAIL * 0.999:
+    if array.ndim != 1 or not len(array) or not np.minimum(array, 1 - array).min() >= limits.SMALLEST_TAIL * 0.999:
         raise InputError(f"Quantiles must be probabilities from 0.000001 to 0.999999, such as 0.025; got {levels}.")
     return array
 
@@ -48,7 +48,9 @@ def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: b
     sizes = np.array([len(model) * groups for model in models])
     joined = models[0] if groups else models[0].take(slice(0))
     if len(models) > 1 and groups:
-        joined = joined.replace(**{name: np.concatenate([vars(one)[name] for one in models]) for name in joined.columns})
+        joined = joined.replace(
+            **{name: np.concatenate([vars(one)[name] for one in models]) for name in joined.columns}
+        )
     distinct, index, kept = joined, slice(None), sizes
     if joined.counts and groups:
         distinct, index, times = joined.distinct(np.arange(len(models)).repeat(sizes))
@@ -73,7 +75,10 @@ def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: b
     offsets, *places = _layout(tops.shape[1], sizes)
     values = values.T[np.flatnonzero(is_group)[index]]
     table = merged(tops, values, *places)
-    return [Summary(table[slice(*ends)], error) for ends, error in zip(pairwise(offsets.tolist()), errors.tolist(), strict=True)]
+    return [
+        Summary(table[slice(*ends)], error)
+        for ends, error in zip(pairwise(offsets.tolist()), errors.tolist(), strict=True)
+    ]
 
 
 def _layout(leading: int, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

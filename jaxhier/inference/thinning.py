@@ -17,7 +17,7 @@ _NEGLIGIBLE = 1e-5  # of the smallest tail asked for
 
 def widest_stride(grid: Grid, least_rows: int, tolerance: float) -> np.ndarray:
     """For each data set, the power of two at which half of the rows kept still give its mass to `tolerance`."""
-    stride, smooth = np.ones(len(grid.weight), int), True
+    stride, smooth = np.ones(len(grid.weight), int), np.ones(len(grid.weight), bool)
     for wider in range(1, (grid.shape[0] // least_rows).bit_length()):
         smooth &= aliasing(grid.weight, 2 << wider) < tolerance
         stride <<= smooth
@@ -47,7 +47,7 @@ class Thinned(NamedTuple):
     def nodes(self, count: int) -> Nodes:
         """With `count` nodes in each row, at the scores that `mixtures` wants."""
         grid, weight = self.grid, self.weight[..., None]
-        if self.curves is None:
+        if grid.rows.frame is None:
             return Nodes.of(select(grid.points, self.rows), weight, self.used)
         scores = mixtures.score_nodes(count)
         position = self.curves.inverse(np.array([NormalDist().cdf(score) for score in scores]))
@@ -59,7 +59,9 @@ class Thinned(NamedTuple):
     def location(self, sets: np.ndarray) -> "Location":
         """The marginal posterior of the location in each of these data sets."""
         curve = sets[:, None] * self.weight.shape[1] + np.arange(self.weight.shape[1])
-        return Location(self.curves, curve, select(self.grid.rows.frame, (sets[:, None], self.rows[1][sets])), self.weight[sets])
+        return Location(
+            self.curves, curve, select(self.grid.rows.frame, (sets[:, None], self.rows[1][sets])), self.weight[sets]
+        )
 
 
 class Location(NamedTuple):

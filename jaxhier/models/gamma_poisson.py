@@ -116,7 +116,9 @@ class GammaPoisson(Model):
             return super().likelihood()
         logs, weights = np.log(self.exposure), np.array([np.ones(len(self)), self.y])
         if len(self) > _FEW_EXPOSURES:
-            parts = [chebyshev.gather(logs[rows], weights[:, rows], chebyshev.PANEL_NODES) for rows in chebyshev.panels(logs)]
+            parts = [
+                chebyshev.gather(logs[rows], weights[:, rows], chebyshev.PANEL_NODES) for rows in chebyshev.panels(logs)
+            ]
             logs, weights = map(np.hstack, zip(*parts, strict=True))
         rows, real = padding(len(logs), bucket(len(logs), least=32))
         return _Gathered(tally.tally(self.y, size), logs[rows], *weights[:, rows] * real)

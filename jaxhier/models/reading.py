@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxhier.data import effects
 from jaxhier.data.tables import Table, read_table
-from jaxhier.errors import InputError
+from jaxhier.errors import InputError, require_known
 from jaxhier.models import specs, validation
 from jaxhier.models.contract import Model
 
@@ -25,8 +25,7 @@ _UNCERTAINTIES = ("se", "variance", "margin")
 def model_class(model: str | type[Model], covariates: bool = False) -> type[Model]:
     if not isinstance(model, str):
         return model
-    if model not in _CLASSES:
-        raise InputError(f"There is no model {model!r}. The models are: {', '.join(_CLASSES)}.")
+    require_known("model", model, _CLASSES)
     if (path := _CLASSES[model][covariates]) is None:
         raise InputError(f"{model} takes no covariates.")
     module, name = path.split(".")
@@ -61,7 +60,7 @@ class Reader:
                 f"factor({name})" if name.strip().lower() in factors else name for name in self.covariates
             ]
         self.kind = model_class(model, bool(self.covariates))
-        self.measure, self.by, self.sigma = measure and measure.strip().upper(), by, sigma
+        self.measure, self.by, self.sigma = None if measure is None else effects.measure_key(measure), by, sigma
         self._references: dict[str, str] = {}
         self.estimates = "se" in self.kind.columns
         self.options = dict(specs.parse_all(model, **priors)) if isinstance(model, str) else priors
@@ -79,8 +78,6 @@ class Reader:
                 raise InputError(f"{name} must be positive, not {number}.")
         if sigma is not None and self.covariates:
             raise InputError("sigma and covariates cannot be used together: reduce the observations to means first.")
-        if self.measure is not None and self.measure not in effects.MEASURES:
-            raise InputError(f"There is no measure {measure!r}. The measures are: {', '.join(effects.MEASURES)}.")
 
         self.values = [name for name in self.kind.columns if name != "x"]
         if self.estimates:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.errors import InputError
+from jaxhier.errors import InputError, require_known
 from jaxhier.models import validation
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.models.design import Design
@@ -70,8 +70,8 @@ class Regression(Model):
     def contrast_rows(self, weights: Mapping[str, float]) -> np.ndarray:
         """Σ weight · coefficient as a linear function of the location."""
         names = self.coding.names
-        for name in weights.keys() - set(names):
-            raise InputError(f"There is no coefficient {name!r}. The coefficients are: {', '.join(names)}.")
+        for name in weights:
+            require_known("coefficient", name, names)
         row = np.array([[weights.get(name, 0.0) for name in names]], float)
         if not row.any() or not np.isfinite(row).all():
             raise InputError(f"A contrast needs finite weights that are not all 0; got {dict(weights)}.")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhier import limits
-from jaxhier.errors import InputError, RowError
+from jaxhier.errors import InputError, RowError, require_rows
 
 LARGEST_COUNT = 1e15
 
@@ -62,10 +62,9 @@ def _floats(name: str, values: Any) -> np.ndarray:
 
 
 def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], str]) -> None:
-    """Raise for the first row where `holds` is false. `problem` is a template for the value, or takes the row."""
-    if (type(holds) is not np.ndarray and isinstance(holds, jax.core.Tracer)) or holds[index := int(holds.argmin())]:
-        return
-    raise RowError(index, name, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))
+    """`require_rows`, unless the values are being traced."""
+    if type(holds) is np.ndarray or not isinstance(holds, jax.core.Tracer):
+        require_rows(holds, name, values, problem)
 
 
 def require_within(name: str, values: Any, low: float, high: float, problem: str) -> None:

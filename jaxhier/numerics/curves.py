@@ -90,7 +90,9 @@ def _band_limited(share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spectrum[..., -1] /= 2  # the highest frequency counts once, not as a conjugate pair
     frequency = 2j * np.pi * np.arange(spectrum.shape[-1]) / size
     frequency[0] = np.inf
-    wave, slope = (np.fft.irfft(part, size).take(np.arange(size + 1) % size, -1) for part in (spectrum / frequency, spectrum))
+    wave, slope = (
+        np.fft.irfft(part, size).take(np.arange(size + 1) % size, -1) for part in (spectrum / frequency, spectrum)
+    )
     return wave - wave[..., :1] + np.linspace(0, 1, size + 1), slope
 
 

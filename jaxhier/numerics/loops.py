@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-
 _CACHED = 2**15  # array elements; a few such temporaries fit a core's cache
 
 

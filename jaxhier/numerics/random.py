@@ -29,15 +29,17 @@ from jaxhier.numerics.streams import (
 _LEAST_REJECTION_MEAN = 10.0  # Hörmann's hat functions hold from here up
 
 
-def as_key(words: Array) -> Array:
-    """The key that holds these two uint32 words."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+def key_for(seed: ArrayLike, *indices: ArrayLike) -> Array:
+    """An independent key for each seed and each path of indices below it."""
+    bits = jnp.asarray(seed, jnp.uint64)
+    return reduce(
+        derive, indices, jax.random.wrap_key_data(jnp.stack([bits >> 32, bits]).astype(jnp.uint32), impl="threefry2x32")
+    )
 
 
 def derive(key: Array, index: ArrayLike) -> Array:
     """An independent key for each `index`. It compiles far faster than `fold_in`."""
-    mixed = word(open_streams(key, ()) ^ word(jnp.asarray(index, jnp.uint64), 0), 0)
-    return as_key(jnp.stack([mixed >> 32, mixed]).astype(jnp.uint32))
+    return key_for(word(open_streams(key, ()) ^ word(jnp.asarray(index, jnp.uint64), 0), 0))
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -90,7 +92,7 @@ def _parameter(value: ArrayLike) -> Array:
     return lax.stop_gradient(jnp.asarray(value, float))
 
 
-def _polynomial(x: Array, coefficients: list[float]) -> Array:
+def _estrin(x: Array, coefficients: list[float]) -> Array:
     """Σ coefficients[i] x^i by Estrin's scheme, whose short chains keep the processor busy."""
     terms: list = coefficients
     while len(terms) > 1:
@@ -109,7 +111,7 @@ def _log_ratio(a: ArrayLike, b: ArrayLike) -> Array:
     octaves = (a_bits - b_bits + (1 << 51)) >> 52
     near = lax.bitcast_convert_type(b_bits + (octaves << 52), jnp.float64)
     s = (a - near) / (a + near)
-    twice_artanh = s * _polynomial(s * s, [2 / (2 * i + 1) for i in range(11)])
+    twice_artanh = s * _estrin(s * s, [2 / (2 * i + 1) for i in range(11)])
     return twice_artanh + math.log(2) * octaves.astype(jnp.int32).astype(jnp.float64)
 
 
@@ -117,7 +119,7 @@ def _log_ratio(a: ArrayLike, b: ArrayLike) -> Array:
 def _stirling_error(k: Array) -> Array:
     """log Γ(k) − (k − ½) log k + k − ½ log 2π, for whole k ≥ 1."""
     r = 1 / k
-    error = r * _polynomial(r * r, [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
+    error = r * _estrin(r * r, [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
     for i in range(1, 7):
         error = jnp.where(k == i, math.lgamma(i) - (i - 0.5) * math.log(i) + i - math.log(math.tau) / 2, error)
     return error
@@ -126,7 +128,7 @@ def _stirling_error(k: Array) -> Array:
 def _normal(stream: Array) -> Array:
     """Box and Muller (1958), with a series for the sine because XLA's is not vectorised."""
     angle = math.pi * (uniform(stream, 1) - 0.5)
-    sine = angle * _polynomial(angle * angle, [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)])
+    sine = angle * _estrin(angle * angle, [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)])
     return jnp.sqrt(2 * _log_ratio(1.0, uniform(stream, 0))) * sine
 
 
@@ -149,11 +151,11 @@ def _propose_gamma(stream: Array, a: Array) -> Array:
     """Marsaglia and Tsang (2000, ACM TOMS 26)."""
     d = _gamma_scale(a)
     t = _normal(stream) * (lax.rsqrt(d) / 3)
-    cubic = _polynomial(t, [0, 1, -1 / 2, 1 / 3])
+    cubic = _estrin(t, [0, 1, -1 / 2, 1 / 3])
     # What is left of log(1 + t) after three terms, which cancel when a is large.
     remainder = jnp.where(
         jnp.abs(t) < 0.01,
-        t**4 * _polynomial(t, [(-1) ** (i + 1) / i for i in range(4, 10)]),
+        t**4 * _estrin(t, [(-1) ** (i + 1) / i for i in range(4, 10)]),
         _log_ratio(1 + t, 1.0) - cubic,
     )
     accept = (t > -1) & (_log_ratio(uniform(stream, 2), 1.0) < d * (3 * remainder))

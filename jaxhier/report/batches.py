@@ -1,15 +1,17 @@
 """What is said of many data sets: the same warnings, notes and scales as of one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from jaxhier.analysis.cautions import prior_warnings
+from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.posterior import Posterior
 from jaxhier.report.questions import Questions
-from jaxhier.report.tables import format_table, own_scale, paragraphs
+from jaxhier.report.summary import own_scale
+from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
 
 _MOST_LINES = 20
 
@@ -20,10 +22,14 @@ def warnings_of(posterior: Posterior) -> list[str]:
 
 
 def documents_of(batch: Batch, quantiles: Sequence[float]) -> dict[str, Any]:
-    documents = batch.to_dict(quantiles)
-    for key, posterior in batch.items():
-        documents[str(key)]["diagnostics"] |= {"warnings": warnings_of(posterior), "notes": posterior.model.notes}
-    return documents
+    batch.tables(quantiles)
+
+    def document(posterior: Posterior) -> dict[str, Any]:
+        added = {"warnings": warnings_of(posterior), "notes": posterior.model.notes}
+        plain = posterior.to_dict(quantiles)
+        return plain | {"diagnostics": plain["diagnostics"] | added}
+
+    return batch.documents(document)
 
 
 def summary_tables(batch: Batch, questions: Questions) -> dict[str, pd.DataFrame]:
@@ -36,21 +42,20 @@ def summary_tables(batch: Batch, questions: Questions) -> dict[str, pd.DataFrame
     return tables
 
 
-def describe_batch(batch: Batch, results: Any, *tables: pd.DataFrame) -> str:
-    """The posteriors' warnings, the tables of some `results`, then each data set's error and notes."""
-    warnings = [f"{key}: {warning}" for key, posterior in batch.items() for warning in warnings_of(posterior)]
-    if results is not batch:
-        warnings += [f"{key}: {text}" for key, result in results.items() for text in getattr(result, "warnings", ())]
-    remarks = [f"{key}: {error}" for key, error in results.errors.items()]
+def describe_batch(
+    batch: Batch, warnings: Mapping[Any, list[str]], errors: Mapping[Any, InputError], *tables: pd.DataFrame
+) -> str:
+    """The `warnings` of each data set that has a result, some tables, then the others' errors and any notes."""
+    remarks = [f"{key}: {error}" for key, error in errors.items()]
     remarks += [f"{key}: {note}" for key in batch for note in batch.models[key].notes]
     kept = [table[table["error"].isna()].drop(columns="error") if "error" in table else table for table in tables]
     blocks = [
-        paragraphs(_first(warnings), "WARNING: "),
+        as_warnings(_first([f"{key}: {text}" for key, texts in warnings.items() for text in texts])),
         *(format_table(table.set_index("dataset")) for table in kept if len(table)),
-        f"{len(results):,} data sets have results, and {len(results.errors):,} have errors.",
+        f"{len(warnings):,} data sets have results, and {len(errors):,} have errors.",
         paragraphs(_first(remarks), "- "),
     ]
-    return "\n\n".join(filter(None, blocks))
+    return joined(blocks)
 
 
 def _first(lines: list[str]) -> list[str]:

@@ -12,9 +12,11 @@ from jaxhier.inference.devices import in_blocks, map_items, precise, select
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.sampled import ChainPosterior, SampledPosterior
 from jaxhier.models.contract import Model, Point
-from jaxhier.numerics.loops import bucket, cached, chunked_map
+from jaxhier.numerics import random
+from jaxhier.numerics.loops import bucket, cached, chunked_map, padding
 
 _GRID_CHAINS = 4  # independent draws are split so that ArviZ's diagnostics accept them
+_REPLICATES = 2**62  # a stream that no draw of θ takes
 _DRAW, _GROUP = ("chain", "draw"), ("chain", "draw", "group")
 
 
@@ -72,7 +74,7 @@ def _distinct(labels: list[str]) -> Any:
 def _pointwise(model: Model, points: Point, theta: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
     """log p(y_j | point) and a replicate of y_j for each draw and group, and each draw's log prior."""
     count, size = theta.shape
-    columns = np.minimum(np.arange(bucket(size)), size - 1)
+    columns = padding(size, bucket(size))[0]
     height = cached(len(columns))
 
     def fetch(items: np.ndarray) -> tuple:
@@ -87,6 +89,6 @@ def _pointwise(model: Model, points: Point, theta: np.ndarray, seed: int) -> tup
 
 def _pointwise_kernel(item: tuple[Array, Point, Array], model: Model, seed: Array) -> tuple[Array, ...]:
     index, points, x = item
-    key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index), 3)[-1]
+    key = random.key_for(seed, _REPLICATES, index)
     log_likelihood = chunked_map(model.log_marginal, points, len(model))
     return log_likelihood, model.sampling(x).sample(key), jax.vmap(model.log_prior)(points)

@@ -1,16 +1,16 @@
 """A run's results as files."""
 
-import json
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from jaxhier.report.findings import Findings
+from jaxhier.report.formats import encode, write_csv
 from jaxhier.report.page import pictures_of, render, render_batch
 from jaxhier.report.questions import Questions
-from jaxhier.report.tables import write_csv
 
 if TYPE_CHECKING:
     from jaxhier.analysis.calibration import Calibration
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def write_files(findings: Findings, folder: str | Path) -> None:
     """Write summary.json, tables/*.csv, figures/*.svg and report.html into an existing, empty folder."""
     pictures = pictures_of(findings)
-    _write(Path(folder), findings.to_dict(), findings.tables, render(findings, pictures))
+    _write(Path(folder), findings.as_json(), findings.tables, render(findings, pictures))
     for picture in pictures:
         _inside(folder, "figures", f"{picture.name}.svg").write_bytes(picture.svg)
 
@@ -32,7 +32,7 @@ def write_batch_files(
     folder: str | Path,
 ) -> None:
     """`write_files` for many data sets, whose tidy `tables` are named as in findings. No figures."""
-    _write(Path(folder), documents, tables, render_batch(documents, tables, questions, provenance))
+    _write(Path(folder), [encode(documents)], tables, render_batch(documents, tables, questions, provenance))
 
 
 def write_calibration(result: "Calibration", folder: str | Path) -> None:
@@ -44,8 +44,9 @@ def write_calibration(result: "Calibration", folder: str | Path) -> None:
     _inside(folder, "figures", "calibration.svg").write_bytes(draw_calibration(result))
 
 
-def _write(folder: Path, document: Any, tables: Mapping[str, pd.DataFrame], page: str) -> None:
-    (folder / "summary.json").write_text(json.dumps(document, allow_nan=False) + "\n", "utf-8")
+def _write(folder: Path, document: Iterable[str], tables: Mapping[str, pd.DataFrame], page: str) -> None:
+    with (folder / "summary.json").open("w", encoding="utf-8") as file:
+        file.writelines(itertools.chain(document, "\n"))
     for name, frame in tables.items():
         write_csv(frame, _inside(folder, "tables", f"{name}.csv"))
     (folder / "report.html").write_text(page, "utf-8")

@@ -24,8 +24,10 @@ from jaxhier.analysis.sensitivity import Sensitivity, sensitivity
 from jaxhier.analysis.statistics import KINDS
 from jaxhier.errors import InputError
 from jaxhier.inference.posterior import Posterior
+from jaxhier.report.formats import encode_with_groups
 from jaxhier.report.questions import Questions
-from jaxhier.report.tables import own_scale, with_index
+from jaxhier.report.summary import own_scale
+from jaxhier.report.tables import with_index
 
 T = TypeVar("T")
 
@@ -84,10 +86,14 @@ class Findings:
         table, ascending = self.tables[name], self.questions.best == "lowest"
         return table.sort_values("mean_rank", ascending=ascending, kind="stable") if name == "ranks" else table
 
-    def to_dict(self) -> dict[str, Any]:
+    def as_json(self) -> Iterator[str]:
+        """`to_dict` as text, in pieces."""
+        return encode_with_groups(self.to_dict(slice(0)), self.posterior, self.questions.quantiles)
+
+    def to_dict(self, groups: slice = slice(None)) -> dict[str, Any]:
         """Strict JSON: `posterior.to_dict()`, and a key for each other answer. A very long table is null."""
         questions, brief = self.questions, len(self.posterior.model) > MOST_JSON_ROWS
-        document = self.posterior.to_dict(questions.quantiles) | {
+        document = self.posterior.to_dict(questions.quantiles, groups) | {
             "title": questions.title,
             "measure": questions.measure,
             "converged": self.converged,

@@ -10,13 +10,14 @@ import jinja2
 import pandas as pd
 
 import jaxhier
-from jaxhier.errors import InputError
 from jaxhier.inference.posterior import Posterior
 from jaxhier.report.captions import SECTIONS, captions
 from jaxhier.report.findings import Findings, gather
+from jaxhier.report.formats import writable
 from jaxhier.report.prose import conclusions, method
 from jaxhier.report.questions import Questions
-from jaxhier.report.tables import cells, headline
+from jaxhier.report.summary import headline
+from jaxhier.report.tables import cells
 from jaxhier.report.text import harmless
 
 if TYPE_CHECKING:
@@ -27,11 +28,7 @@ _MOST_ROWS, _MOST_WARNINGS = 200, 20
 
 def write_report(posterior: Posterior, path: str | Path, *, overwrite: bool = False, **questions: Any) -> Findings:
     """Write the report to `path` and return its findings. The keywords are the fields of `Questions`."""
-    path, asked = Path(path), Questions.of(questions)
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{path} must name a file in a folder that exists.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    asked, path = Questions.of(questions), writable(path, overwrite)
     keywords = "".join(f", {name}={value!r}" for name, value in questions.items())
     provenance = {
         "seed": asked.seed,

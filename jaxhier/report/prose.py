@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxhier.report.findings import Findings
 from jaxhier.report.scales import centre_row
-from jaxhier.report.tables import accuracy
+from jaxhier.report.summary import accuracy
 from jaxhier.report.text import chance, level_name, number, percent, shorten
 
 _SURPRISING = 0.025  # in either tail

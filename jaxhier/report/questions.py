@@ -13,8 +13,6 @@ from jaxhier.analysis.statistics import choose
 from jaxhier.errors import InputError
 from jaxhier.report.scales import Scale
 
-_SMALLEST_TAIL = 1e-6
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Questions:
@@ -55,7 +53,7 @@ class Questions:
             object.__setattr__(self, name, _several(getattr(self, name)))
         self._require(
             "quantiles",
-            self.quantiles and all(_within(q, _SMALLEST_TAIL, 1 - _SMALLEST_TAIL) for q in self.quantiles),
+            self.quantiles and all(_within(q, limits.SMALLEST_TAIL, 1 - limits.SMALLEST_TAIL) for q in self.quantiles),
             "probabilities from 0.000001 to 0.999999",
         )
         self._require("quantiles", len(set(self.quantiles)) == len(self.quantiles), "different")

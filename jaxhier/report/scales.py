@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxhier.data.effects import MEASURES
+from jaxhier.data.effects import MEASURES, measure_key
 from jaxhier.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,8 +26,7 @@ class Scale(NamedTuple):
     def of(cls, measure: str | None) -> "Scale":
         if measure is None:
             return cls()
-        if (found := MEASURES.get(str(measure).strip().upper())) is None:
-            raise InputError(f"There is no measure {measure!r}. The measures are: {', '.join(MEASURES)}.")
+        found = MEASURES[measure_key(measure)]
         if found.natural is None:
             return cls(found.title, found.title)
         return cls(found.title, *found.natural, _INVERSES[found.natural[1]])

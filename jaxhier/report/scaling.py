@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxhier.report.tables import format_table, write_csv
+from jaxhier.report.formats import write_csv
+from jaxhier.report.tables import format_table
 
 
 def exponent(values: pd.Series, measured: pd.Series) -> float:

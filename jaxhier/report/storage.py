@@ -29,6 +29,7 @@ from jaxhier.models.reading import model_class
 from jaxhier.models.specs import FAMILIES
 from jaxhier.numerics.distributions import Normal
 from jaxhier.report.export import to_arviz
+from jaxhier.report.formats import writable
 
 FORMAT = 1
 FILE = "posterior.nc"  # in a result folder
@@ -38,13 +39,9 @@ _WINDOW_ARRAYS = "row_cdf", "location_axis", "location_weight"
 
 def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, draws: int = 1000, seed: int = 0) -> None:
     """Write `to_arviz` and what `load` needs. Each group's draws are left out past 2²⁴ values."""
-    path, model = Path(path), posterior.model
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{path} must name a file in a folder that exists.")
+    path, model = writable(path, overwrite), posterior.model
     if model.design is not None and not np.allclose(model.with_priors().design.centre, model.design.centre):  # type: ignore[union-attr]
         raise InputError("This model was cut from a larger one by `take`, and would not load. Use `subset`.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     count = int(np.prod(posterior.shape)) if isinstance(posterior, SampledPosterior) else 4 * draws
     tree = to_arviz(posterior, draws, seed, groups=count * len(model) <= _MOST_GROUP_DRAWS)
 

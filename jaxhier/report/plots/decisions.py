@@ -6,14 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxhier.analysis.evaluation import require_level, require_posterior
-from jaxhier.analysis.ranking import Ranks
+from jaxhier.analysis.groups import raw_estimates
+from jaxhier.analysis.ranking import Ranks, require_end
 from jaxhier.analysis.sensitivity import Sensitivity
-from jaxhier.errors import InputError
+from jaxhier.errors import InputError, require_known
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.regression import Regression
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import BLUE, GREY, INK, ORANGE, SMALL
-from jaxhier.report.plots.groups import estimated_rows, raw_estimates
+from jaxhier.report.plots.groups import estimated_rows
 from jaxhier.report.scales import Scale, centre_row
 from jaxhier.report.text import level_name
 
@@ -29,8 +30,7 @@ def rows_height(rows: int) -> float:
 def rank_probabilities(ranks: Ranks, ax: Axes | None = None, *, best: Literal["highest", "lowest"] = "highest") -> Axes:
     """The chance of each place, counted from the `best` end, for the 30 groups with the best mean rank."""
     canvas.expect(ranks, Ranks, "ranks")
-    if best not in ("highest", "lowest"):
-        raise InputError(f"best must be 'highest' or 'lowest', not {best!r}.")
+    require_end(best)
     total, draws = ranks.draws.shape
     order = np.argsort(ranks.draws.mean(axis=1), kind="stable")
     rows = (order[::-1] if best == "highest" else order)[:MOST_RANKED]
@@ -66,8 +66,7 @@ def sensitivity(
     require_level(level)
     model = next(iter(result.posteriors.models.values()))
     names = [*model.hyper, "new_group"]
-    if quantity not in names:
-        raise InputError(f"There is no quantity {quantity!r}. The quantities are: {', '.join(names)}.")
+    require_known("quantity", quantity, names, "quantities")
     table = result.summary([(1 - level) / 2, 0.5, (1 + level) / 2])
     table = table[(table["quantity"] == quantity) | table["error"].notna()].iloc[:MOST_PRIORS]
     is_theta = names.index(quantity) in (centre_row(model), len(model.hyper))
@@ -117,8 +116,7 @@ def bubble(
         raise InputError("A bubble plot needs a model with covariates.")
     columns = model.coding.covariates(model.x)
     covariate = next(iter(columns)) if covariate is None else covariate
-    if covariate not in columns:
-        raise InputError(f"There is no covariate {covariate!r}. The covariates are: {', '.join(columns)}.")
+    require_known("covariate", covariate, columns)
     levels, x = model.coding.levels[covariate], columns[covariate]
     along = np.linspace(*canvas.span(x, 0.03), 32) if levels is None else np.array(levels, object)
     at = {name: _usual(values) for name, values in columns.items()} | {covariate: along}

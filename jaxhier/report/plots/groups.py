@@ -8,6 +8,7 @@ from jax import Array
 from matplotlib.axes import Axes
 
 from jaxhier.analysis.evaluation import evaluate, require_level, require_posterior
+from jaxhier.analysis.groups import raw_estimates
 from jaxhier.analysis.intervals import intervals
 from jaxhier.inference.devices import precise
 from jaxhier.inference.posterior import Posterior
@@ -22,10 +23,6 @@ Kind = Literal["central", "shortest"]
 MOST_ROWS = 80
 _MOST_INTERVALS = 300
 _LONGEST_VALUES = 34  # characters that fit beside a forest plot
-
-
-def raw_estimates(model: Model) -> np.ndarray:
-    return np.where(model.informative, model.estimate(model.y), np.nan)
 
 
 def estimated_rows(model: Model) -> np.ndarray:

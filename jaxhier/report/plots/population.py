@@ -18,7 +18,7 @@ from jaxhier.models.contract import Model, Point
 from jaxhier.numerics.distributions import Normal
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import BLUE, GREY, PALETTE, SMALL
-from jaxhier.report.plots.groups import labels_of, raw_estimates
+from jaxhier.report.plots.groups import labels_of
 from jaxhier.report.plots.lettering import literal
 from jaxhier.report.scales import Scale
 
@@ -63,9 +63,7 @@ class _SpreadAxis(NamedTuple):
 
 def _exact(posterior: Posterior) -> Posterior:
     """The grid of the same model, if it can have one."""
-    if not posterior.model.gridded or isinstance(posterior, GridPosterior):
-        return posterior
-    return getattr(posterior, "exact", None) or GridPosterior.of(posterior.model)
+    return on_grid(posterior) if posterior.model.gridded and not isinstance(posterior, GridPosterior) else posterior
 
 
 def _spread_axis(posterior: Posterior) -> _SpreadAxis:
@@ -144,7 +142,7 @@ def _smoother(axis: np.ndarray, draws: np.ndarray) -> np.ndarray:
 def spread_density(posterior: Posterior, ax: Axes | None = None) -> Axes:
     """The spread's marginal posterior density, such as p(τ | y). Without a grid it is smoothed from draws."""
     model = require_posterior(posterior)
-    exact = on_grid(_exact(posterior), "") if model.gridded else posterior
+    exact = on_grid(posterior) if model.gridded else posterior
     axis = _spread_axis(exact)
     if model.gridded:
         density = groups.spread_density(exact, axis.spreads) * axis.jacobian
@@ -164,8 +162,8 @@ def conditional_means(posterior: Posterior, ax: Axes | None = None, *, measure: 
     """E(θ_j | spread, y) across the plausible spreads, for up to 60 groups at evenly spaced raw estimates."""
     model = require_posterior(posterior)
     scale = Scale.of(measure or model.measure)
-    exact = on_grid(_exact(posterior), "The plot of conditional means")
-    axis, rows = _spread_axis(exact), canvas.spaced(raw_estimates(model), _MOST_CURVES)
+    exact = on_grid(posterior, "The plot of conditional means")
+    axis, rows = _spread_axis(exact), canvas.spaced(groups.raw_estimates(model), _MOST_CURVES)
     # Every group's mean is computed at each spread, so many groups get a coarser curve.
     kept = np.linspace(0, _CELLS - 1, min(max(2**22 // len(model), 8), _CELLS // 2)).round().astype(int)
     x, means = axis.values[kept], scale.shown(groups.conditional_means(exact, axis.spreads[kept])[:, rows])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxhier.errors import InputError
+from jaxhier.errors import InputError, require_known
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.sampled import ChainPosterior
 from jaxhier.report.plots import canvas
@@ -88,9 +88,8 @@ def calibration(
     from jaxhier.analysis.calibration import Calibration
 
     ranks = canvas.expect(result, Calibration, "calibrate").ranks
-    if quantity is not None and quantity not in ranks:
-        raise InputError(f"There is no quantity {quantity!r}. The quantities are: {', '.join(ranks)}.")
     names = list(ranks) if quantity is None else [quantity]
+    require_known("quantity", names[0], list(ranks), "quantities")
     positions, lower, upper = result.band(1 - (1 - level) / len(names))
 
     ax = canvas.prepare(ax, "Rank of the true value", "ECDF − uniform")
