@@ -137,10 +137,9 @@ def awkward() -> Iterator[Result]:
         points = posterior.draw_points(100_000)
         if model.name == "beta-binomial":
             yield _grid(name, model, *(np.linspace(*np.quantile(axis, [0.001, 0.999]), 512) for axis in points[:2]), 30)
-        ours = seconds(lambda model=model: jh.fit(model).summary(), 10)
-        yield Result(
-            f"warm `fit().summary()`, {name}", "NumPyro NUTS", ours, nuts_seconds(model), 14 if model.counts else 10
-        )
+        if model.size.sum() < 1e9:  # beyond which NumPyro's log-gamma values lose their digits, and its chains stick
+            ours, target = seconds(lambda model=model: jh.fit(model).summary(), 10), 14 if model.counts else 10
+            yield Result(f"warm `fit().summary()`, {name}", "NumPyro NUTS", ours, nuts_seconds(model), target)
         ours, theirs = (
             seconds(partial(jh.check, posterior, 100_000), 2),
             seconds(partial(plain.check, model, points), 2),

@@ -71,7 +71,7 @@ class Density(NamedTuple):
     @property
     def cost(self) -> int:
         """Array elements in one evaluation."""
-        return max(np.size(leaf) for leaf in jax.tree.leaves(self.likelihood))
+        return max(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(self.likelihood))
 
 
 def bounded_spread(coordinate: Any, lower: Any, upper: Any, xp: Any) -> tuple[Any, Any]:

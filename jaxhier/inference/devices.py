@@ -74,8 +74,8 @@ def stream_items(
         chunk *= 4
     pool = pool if len(pool) > 1 else ()
     step = chunk * max(len(pool), 1)
-    if count > step:
-        shared = shared if pool else jax.device_put(shared)
+    if count > step and shared and not pool:
+        shared = jax.device_put(shared)
     waiting = None
     for start in track(range(0, count, step), title):
         items = fetch(np.minimum(np.arange(start, start + step), count - 1))

@@ -56,7 +56,8 @@ def _checked_method(
         raise InputError(f"{next(iter(sampler))!r} is not a setting of the method {method!r}.")
     if (window is None and resolution is not None) or (window is not None and method != "grid"):
         raise InputError("A resolution needs a window, and a window needs the method 'grid'.")
-    Settings.of(sampler)
+    if sampler:
+        Settings.of(sampler)
     if window is not None:
         window_axes(window, resolution)
     return method

@@ -25,7 +25,7 @@ TOLERANCE = 2e-7  # for moments, in posterior sd
 _HALF_RULE_TOLERANCE = 1e-5  # distribution functions are only as good as the rule on every second node
 _FIRST_NODES, _MOST_NODES, MOST_ROWS = 32, 1024, 8192
 
-FEW_SETS = 32  # so many data sets take the kernels of one, which are likelier to be compiled already
+_FEW_SETS = 32  # so many data sets take the kernels of one, which are likelier to be compiled already
 
 Failure = tuple[int, InputError]
 
@@ -67,15 +67,11 @@ class Problem(NamedTuple):
             owner = slice(None) if count == len(items) == 1 else items // blocks  # a slice copies nothing
             return select(self.density, owner), spread.reshape(-1, BLOCK)[items], self.orders[owner, -1]
 
-        chunk = 1 if count <= FEW_SETS else batch_size(cost)
+        # A call takes enough rows that its overhead is lost.
+        chunk = cached(max(cost // 8, 512)) if count > _FEW_SETS else 2 if cost <= 2048 else 1
         rows = map_items(evaluate_rows, fetch, count * blocks, chunk=chunk, cost=cost, nodes=nodes)
         rows = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[2:]), rows)
         return rows._replace(log_mass=np.fmax(rows.log_mass + log_slope, -np.inf))
-
-
-def batch_size(cost: int) -> int:
-    """How many items of this cost go to a device in one call: enough that the call's overhead is lost."""
-    return min(cached(cost // 8 + 1), cached(512))
 
 
 def profile(hyper: Mapping[str, Hyper], spread: np.ndarray, rows: Row) -> Profile:

@@ -1,5 +1,6 @@
 """Moments, CDFs and quantiles of any cases, on as few of a grid's rows and nodes as their accuracy allows."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import NormalDist
@@ -21,6 +22,7 @@ _MORE_NODES = {5: 8, 8: 14, 14: 513, 513: 4097}  # in a row, for the cases that 
 _LEVELS_AT_ONCE = 3  # fixed, so that other quantiles compile nothing
 _MOST_NODES = 2**22  # held at once, for all data sets
 _CDF_SCALE = 0.1  # a density in a tail, which turns an error in probability into one in sd
+_TRIFLING = 4096  # cases times nodes, which cost less than a second call would
 _MANY = 2048  # cases, which repay the compiling of kernels that take more of them in a call
 
 
@@ -42,6 +44,16 @@ class _Work(NamedTuple):
         return _Work(self.rows[chosen], (np.cumsum(kept) - 1)[self.owner[chosen]], self.sets[kept]), kept
 
 
+def _shapes(nodes: int, cases: int, sets: int) -> tuple[int, int]:
+    """How many cases make a chunk, and how many chunks a call, with this many nodes in a row."""
+    if nodes > 256:  # few cases need so many, and padding is then dear
+        return 4, 1
+    if cases <= _MANY:
+        return 16, 1
+    width = 16 if cases < _MANY * sets else 64 if nodes > 1 else 256
+    return width, (512 if nodes > 1 else 2048) // width
+
+
 def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Apply a kernel in chunks of one data set's cases. Yields positions in `work`, and their results.
 
@@ -49,8 +61,7 @@ def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarr
     """
     sizes, count = np.bincount(work.owner), nodes.weight.shape[2]
     # Cases that are asked again on the fewest nodes keep the shapes that are compiled already.
-    many = count <= 256 and len(cases.kind if count <= 5 else work.rows) > _MANY
-    width = 16 if not many or len(work.rows) < _MANY * len(sizes) else 64 if count > 1 else 256
+    width, chunk = _shapes(count, len(cases.kind if count <= 5 else work.rows), len(sizes))
     chunks, ends = -(-sizes // width), sizes.cumsum()
     owner = np.arange(len(sizes)).repeat(chunks)
     first = (ends - sizes - width * (chunks.cumsum() - chunks))[owner] + width * np.arange(len(owner))
@@ -64,7 +75,7 @@ def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarr
         return cases.target(work.sets[sets], rows), select(nodes, sets), *chunks
 
     # A CPU takes chunks one by one at this cost, which is several times faster than vectorising across them.
-    cost, chunk = 256 * BLOCK * count * width, (2048 if count == 1 else 512) // width if many else 1
+    cost = 256 * BLOCK * count * width
     for items, values in stream_items(kernel, fetch, len(owner), chunk=chunk, cost=cost, title="Summaries"):
         yield positions(items).ravel(), np.concatenate(values, axis=-1)
 
@@ -108,7 +119,8 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
     refinable, errors = type(source) is Grid, np.empty(len(work.rows))
     # Among thousands of groups, the hyperparameters hardly move any one of them.
     coarsest = (BLOCK, 0.2) if len(work.rows) > _MANY * len(work.sets) else (2 * BLOCK, 2e-3)
-    stride = widest_stride(source, *coarsest) if refinable else np.ones(len(work.sets), int)
+    thinning_pays = refinable and len(work.rows) * math.prod(source.shape) > _TRIFLING
+    stride = widest_stride(source, *coarsest) if thinning_pays else np.ones(len(work.sets), int)
 
     pending = [(source, work, stride, 5 if refinable and len(work.rows) > _MANY else 8)]
     while pending:

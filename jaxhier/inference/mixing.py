@@ -35,17 +35,17 @@ class Nodes(NamedTuple):
         while capacity * BLOCK < size:
             capacity *= 4
 
-        def blocked(values: np.ndarray, filler: Any) -> np.ndarray:
+        heaviest, used = (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes)), weight != 0
+        typical = Point(*(leaf[heaviest] for leaf in points))
+
+        def blocked(values: np.ndarray, filler: np.ndarray) -> np.ndarray:
             whole = np.empty((count, capacity * BLOCK, *values.shape[2:]))
-            whole[:, :size], whole[:, size:] = values, filler
+            whole[:] = filler[:, None, None]
+            # A node without weight may lie where the model overflows, and 0 · NaN is not 0.
+            np.copyto(whole[:, :size], values, where=used.reshape(used.shape + (1,) * (values.ndim - 3)))
             return whole.reshape(count, capacity, BLOCK, *values.shape[2:]).swapaxes(2, 3)
 
-        typical = select(points, (np.arange(count), *np.divmod(weight.reshape(count, -1).argmax(axis=1), nodes)))
-        # A node without weight may lie where the model overflows, and 0 · NaN is not 0.
-        spare = jax.tree.map(lambda leaf: leaf[:, None, None], typical)
-        unused = lambda leaf: (weight == 0).reshape(weight.shape + (1,) * (leaf.ndim - 3))  # noqa: E731
-        points = jax.tree.map(lambda leaf, filler: blocked(np.where(unused(leaf), filler, leaf), filler), points, spare)
-        return cls(points, blocked(weight, 0.0), -(-rows // BLOCK), typical)
+        return cls(Point(*map(blocked, points, typical)), blocked(weight, np.zeros(count)), -(-rows // BLOCK), typical)
 
     @classmethod
     def at(cls, point: Point) -> "Nodes":

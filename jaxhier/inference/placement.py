@@ -13,6 +13,7 @@ from jaxhier.inference.rows import Frame
 BLOCK = 32  # rows in one call of the kernel
 DEPTH = 26.0  # an integrand this far below its peak, in logs, counts as nothing
 _OUTWARD = np.array([1.5, 3, 6, 12, 25, 50, 100, 200])
+_BOTH_MOMENTS = np.array([1, 2])[:, None, None]
 _LONGEST_STEP = 1.5  # a likelihood bends on a scale of 1 or more in the spread, however sharp its peak
 
 
@@ -29,11 +30,14 @@ class Profile(NamedTuple):
         return self.mean - self.mean[np.arange(len(self.mean)), self.log_mass.argmax(axis=1), None]
 
     def integrands(self, orders: np.ndarray) -> np.ndarray:
-        """The logs of the mass, and of the mass times each quantity's deviation to the power `orders`."""
-        log_size = np.log(self.variance + self.deviation**2) / 2
-        lift = np.where(orders[:, None] > 0, orders[:, None] * log_size, 0.0)
-        lifted = self.log_mass[..., None] + np.concatenate([np.zeros_like(lift[..., :1]), lift], axis=-1)
-        return np.where(np.isnan(lifted), -np.inf, lifted)
+        """The logs of the mass, and of the mass times each quantity's deviation to the power `orders`.
+
+        `orders` has a row for each data set, and may have more axes before that.
+        """
+        orders = orders[..., None, :]
+        lift = np.zeros((*orders.shape[:-2], self.mean.shape[1], 1 + self.mean.shape[2]))
+        np.multiply(orders / 2, np.log(self.variance + self.deviation**2), out=lift[..., 1:], where=orders > 0)
+        return np.fmax(self.log_mass[..., None] + lift, -np.inf)
 
 
 class Placement(NamedTuple):
@@ -47,16 +51,16 @@ def place(evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarra
     """`evaluate(data_sets, coordinates)` gives rows; `span` is where each data set's posterior can bend."""
     low, high = span[:, :1], span[:, 1:]
     inner = -(-int(np.max(high - low) / _LONGEST_STEP + 2 * len(_OUTWARD) + 2) // BLOCK) * BLOCK - 2 * len(_OUTWARD)
-    x = np.hstack([low - _OUTWARD[::-1], low + (high - low) * np.linspace(0, 1, inner), high + _OUTWARD])
+    x = np.hstack([low - _OUTWARD[::-1], low + (high - low) * (np.arange(inner) / (inner - 1)), high + _OUTWARD])
     everyone = np.arange(len(x))
     profile = evaluate(everyone, x)
 
-    has_mean, has_sd = (_dies_out(profile.integrands(np.full_like(orders, order))) for order in (1, 2))
+    has_mean, has_sd = _dies_out(profile.integrands(np.ones_like(orders) * _BOTH_MOMENTS))
     orders = np.minimum(orders, has_mean[:, 1:] * (1 + has_sd[:, 1:]))
 
     for _ in range(16):
         integrands = profile.integrands(orders)
-        height = np.nanmax(integrands - integrands.max(axis=1, keepdims=True), axis=-1, initial=-np.inf)
+        height = np.fmax.reduce(integrands - integrands.max(axis=1, keepdims=True), axis=-1, initial=-np.inf)
         peaks = _peaks(x, profile.log_mass, height)
         rough = np.flatnonzero(peaks.rough.any(axis=1) & has_mean[:, 0])
         if not len(rough):
@@ -77,10 +81,10 @@ def place(evaluate: Callable[[np.ndarray, np.ndarray], Profile], span: np.ndarra
 
 def _dies_out(integrands: np.ndarray) -> np.ndarray:
     """Whether each integrand is negligible, and still falling, at both ends of the scan."""
-    ends, inside = integrands[:, [0, -1]], integrands[:, [1, -2]]
-    top = integrands.max(axis=1, keepdims=True)
-    fallen = (ends == -np.inf) | ((ends < top - DEPTH) & (ends < inside - 1))
-    return fallen.all(axis=1) & (top[:, 0] < np.inf) & np.isfinite(top[:, 0, :1])
+    ends, inside = integrands.take([0, -1], axis=-2), integrands.take([1, -2], axis=-2)
+    top = integrands.max(axis=-2)
+    fallen = (ends == -np.inf) | ((ends < top[..., None, :] - DEPTH) & (ends < inside - 1))
+    return fallen.all(axis=-2) & (top < np.inf) & np.isfinite(top[..., :1])
 
 
 class _Peaks(NamedTuple):
@@ -93,7 +97,8 @@ class _Peaks(NamedTuple):
 
 
 def _peaks(x: np.ndarray, log_mass: np.ndarray, height: np.ndarray) -> _Peaks:
-    gaps, rises = np.diff(x), np.diff(np.maximum(log_mass, -1e250))
+    log_mass = np.maximum(log_mass, -1e250)
+    gaps, rises = x[:, 1:] - x[:, :-1], log_mass[:, 1:] - log_mass[:, :-1]
     slopes, across = rises / gaps, gaps[:, :-1] + gaps[:, 1:]
     bend = 2 * (slopes[:, :-1] - slopes[:, 1:]) / across
     sd = np.fmin(np.maximum(bend, 0) ** -0.5, 1.0)

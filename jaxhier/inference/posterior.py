@@ -213,7 +213,8 @@ def without_missing_moments(values: np.ndarray, orders: Any) -> np.ndarray:
 
 
 def _frame(values: np.ndarray, index: Any, quantiles: Sequence[float]) -> pd.DataFrame:
-    return pd.DataFrame(values, index, _columns(tuple(np.atleast_1d(quantiles).tolist())).copy(), copy=True)
+    columns = _columns(tuple(np.atleast_1d(quantiles).tolist())).view()
+    return pd.DataFrame(values, None if index is None else pd.Index(index, columns.dtype), columns, copy=True)
 
 
 @functools.lru_cache(16)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -131,15 +132,13 @@ class BetaBinomial(Model):
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         size, n = 96, jnp.asarray(self.n)
-
-        def interpolated() -> Array:
-            tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size))
-            return interpolate_outer(lambda first, second: outer(tallies, first, second, size), locations, spreads)
-
-        # Rounding costs each group about 1e-15 · min(α + β, n).
+        tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size))
+        # Either way each group may err by 1e-10: rounding costs a tally about 1e-15 · min(α + β, n).
         precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
-        flag = ~largest(jax.lax.stop_gradient(~precise))
-        return jax.lax.cond(flag, interpolated, lambda: Model.likelihood_table(self, locations, spreads))
+        precise = ~largest(jax.lax.stop_gradient(~precise))
+        tables = partial(outer, tallies, cost=size), super().likelihood_table
+        table = partial(jax.lax.cond, precise, *tables)
+        return interpolate_outer(table, locations, spreads, jnp.where(precise, jnp.inf, 1e4 * len(self)))
 
     def predictive(self, effect: Beta) -> BetaBinomialCounts:
         return BetaBinomialCounts(self.n, effect.a, effect.b)

@@ -123,6 +123,10 @@ class GammaPoisson(Model):
         rows, real = padding(len(logs), bucket(len(logs), least=32))
         return _Gathered(tally.tally(self.y, size), logs[rows], *weights[:, rows] * real)
 
+    def likelihood_table(self, locations: Array, spreads: Array) -> Array:
+        plain = super().likelihood_table  # which is smooth enough in log shape, twice the spread
+        return chebyshev.interpolate_outer(lambda u, v: plain(u, v / 2), locations, 2 * spreads, 1e4 * len(self))
+
     def _dispersions(self) -> np.ndarray:
         """Moment estimates of cv²."""
         expected = self.exposure * np.mean(self.y / self.exposure)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhier.numerics.loops import cached, fitting, largest
+
 CHUNK = 4096  # values whose basis is held at once
 PANEL_NODES = 16
-_NODE_COUNTS = (48, 128)
+_MOST_NODES = 128
 
 
 def reach(count: int) -> float:
@@ -20,14 +21,15 @@ def reach(count: int) -> float:
     return 2 * math.pi / math.sinh(32 / count)
 
 
-def nodes(low: Any, high: Any, count: int) -> Any:
-    return (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(count) + 0.5) / count)
+def nodes(low: Any, high: Any, count: Any, size: int = 0, xp: Any = np) -> tuple[Any, Any]:
+    """`count` Chebyshev nodes and their barycentric weights. Any more, up to `size`, have no weight."""
+    steps = np.arange(size or count)
+    angles = np.pi * (steps + 0.5) / count
+    return (low + high) / 2 + (high - low) / 2 * xp.cos(angles), (-1.0) ** steps * xp.sin(angles) * (steps < count)
 
 
-def basis(x: Any, at: Any, xp: Any) -> Any:
-    """The Lagrange polynomials of the Chebyshev nodes `at`, evaluated at x: shape (len(x), len(at))."""
-    count = len(at)
-    weights = (-1.0) ** np.arange(count) * np.sin(np.pi * (np.arange(count) + 0.5) / count)
+def basis(x: Any, at: Any, weights: Any, xp: Any) -> Any:
+    """The Lagrange polynomials of some `nodes`, evaluated at x: shape (len(x), len(at))."""
     gap = x[:, None] - at
     terms = weights / xp.where(gap == 0, 1e-100, gap)
     return terms / terms.sum(axis=1, keepdims=True)
@@ -35,9 +37,9 @@ def basis(x: Any, at: Any, xp: Any) -> Any:
 
 def gather(x: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes, and weights on the last axis, that give Σ_j weights_j f(x_j) for any such f. x spans `reach` at most."""
-    at = nodes(x.min(), x.max() + 1e-3, count)
+    at, barycentric = nodes(x.min(), x.max() + 1e-3, count)
     chunks = (slice(start, start + CHUNK) for start in range(0, len(x), CHUNK))
-    return at, np.sum([weights[..., chunk] @ basis(x[chunk], at, np) for chunk in chunks], axis=0)
+    return at, np.sum([weights[..., chunk] @ basis(x[chunk], at, barycentric, np) for chunk in chunks], axis=0)
 
 
 def panels(x: np.ndarray) -> list[np.ndarray]:
@@ -50,21 +52,32 @@ def panels(x: np.ndarray) -> list[np.ndarray]:
     return np.split(order, sizes[sizes > 0].cumsum()[:-1])
 
 
-def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, second: Array) -> Array:
-    """`table(first, second)`, from a small table on Chebyshev nodes wherever the axes are short enough."""
+def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, second: Array, widest: Any) -> Array:
+    """`table(first, second)`, from a small table on Chebyshev nodes wherever the axes are short enough.
 
-    def thin(axis: Array, count: int) -> tuple[Array, Callable[[Array], Array]]:
-        if len(axis) <= count:
-            return axis, lambda values: values
-        ends = jax.lax.stop_gradient(axis)
-        at = nodes(ends.min() - 0.01, ends.max() + 0.01, count)
-        return at, lambda values: basis(axis, at, jnp) @ values
+    That errs by about 1e-14 of the range of the table's values, and is done only if the range is within `widest`.
+    """
+    if max(len(first), len(second)) <= _MOST_NODES:
+        return table(first, second)
+    side = 16 if cached(1) == fitting(1) else _MOST_NODES  # a GPU would sooner make every tile than ask for each
 
-    def through(count: int) -> Array:
-        (rows, expand_rows), (columns, expand_columns) = thin(first, count), thin(second, count)
-        return expand_rows(expand_columns(table(rows, columns).T).T)
+    def thin(axis: Array) -> tuple[Array, Array, Array]:
+        low, high = (jax.lax.stop_gradient(end) for end in (axis.min() - 0.01, axis.max() + 0.01))
+        count = largest(side * jnp.ceil(32 / jnp.arcsinh(2 * math.pi / (high - low)) / side))
+        at, weights = nodes(low, high, count, _MOST_NODES, jnp)
+        return at.reshape(-1, side), count, basis(axis, at, weights, jnp)
 
-    counts = [count for count in _NODE_COUNTS if count < max(len(first), len(second))]
-    width = jnp.maximum(jnp.ptp(first), jnp.ptp(second))
-    branch = sum(jnp.where(width <= reach(count), 0, 1) for count in counts)
-    return jax.lax.switch(branch, [*(partial(through, count) for count in counts), lambda: table(first, second)])
+    (rows, height, to_first), (columns, width, to_second) = thin(first), thin(second)
+    short, tiles = jnp.maximum(height, width) <= _MOST_NODES, _MOST_NODES // side
+
+    def tile(index: Array) -> tuple[Array, Array]:
+        row, column = jnp.divmod(index, tiles)
+        needed = short & (row * side < height) & (column * side < width)
+        return jax.lax.cond(needed, table, lambda *_: jnp.zeros((side, side)), rows[row], columns[column]), needed
+
+    small, needed = jax.lax.map(tile, jnp.arange(tiles**2))
+    origin = small[0, 0, 0]
+    small = jnp.where(needed[:, None, None], small - origin, 0.0)
+    small = small.reshape(tiles, tiles, side, side).swapaxes(1, 2).reshape(_MOST_NODES, _MOST_NODES)
+    serves = short & ~largest(jax.lax.stop_gradient(~(jnp.ptp(small) <= widest)))
+    return jax.lax.cond(serves, lambda: to_first @ (small @ to_second.T) + origin, lambda: table(first, second))

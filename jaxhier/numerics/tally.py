@@ -80,10 +80,10 @@ def traced_tally(counts: Array, size: int) -> Tally:
     chunk = min(len(counts), chebyshev.CHUNK)
     counts = jnp.pad(counts, (0, -len(counts) % chunk))
     logs = jnp.log(jnp.maximum(counts, STIRLING_FROM))
-    at = chebyshev.nodes(math.log(STIRLING_FROM), logs.max() + 0.01, size)
+    at, barycentric = chebyshev.nodes(math.log(STIRLING_FROM), logs.max() + 0.01, size)
     large = (counts >= STIRLING_FROM).astype(float)
     weights = chunked_map(
-        lambda part: part[0] @ chebyshev.basis(part[1], at, jnp),
+        lambda part: part[0] @ chebyshev.basis(part[1], at, barycentric, jnp),
         (large.reshape(-1, chunk), logs.reshape(-1, chunk)),
         cost=chunk * size,
     )
