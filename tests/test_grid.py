@@ -1,5 +1,7 @@
 """The grid against an independent quadrature, published analyses and its own promises."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from reference import assert_matches, case_model, expectations, oracle
 from scipy import optimize, special, stats
 
 import jaxhier as jh
+from jaxhier.inference.cases import GROUP
+from jaxhier.inference.devices import precise
 
 ROWS = expectations("posteriors")
 BOOK_WINDOW = {"window": ((-2.3, -1.3), (1, 5)), "resolution": (101, 401)}
@@ -235,3 +239,43 @@ def test_many_groups_recover_the_truth():
 def test_bad_options_are_named(schools, options, message):
     with pytest.raises(jh.InputError, match=message):
         jh.fit(schools.model, **options)
+
+
+@pytest.mark.parametrize(
+    ("y", "n", "concentration_prior"), [(0, 12, "log-normal:3,2"), (1, 1, "gamma:1,0.1")], ids=["none", "all"]
+)
+def test_quantiles_where_a_row_has_a_plateau_and_a_cliff(y, n, concentration_prior):
+    model = jh.BetaBinomial([y], [n], mean_prior="logit-normal:0,10", concentration_prior=concentration_prior)
+    u, v = np.meshgrid(np.arange(-75, 75, 0.02), np.arange(-9, 13, 0.25))
+    size = np.exp(v)
+    a, b = size * special.expit(u), size * special.expit(-u)
+    prior = stats.norm.pdf(v, 3, 2) if y == 0 else size * stats.expon.pdf(size, scale=10)
+    weight = stats.norm.pdf(u, 0, 10) * prior * math.prod(((a if y else b) + i) / (size + i) for i in range(n))
+    summary, column, level = jh.fit(model).summary(), *(("q2.5", 0.025) if y else ("q97.5", 0.975))
+    for name, shapes in ("new_group", (a, b)), ("theta[1]", (a + y, b + (n - y))):
+        ends = summary.loc[name, column] + 5e-4 * summary.loc[name, "sd"] * np.array([-1, 1])
+        below, above = (np.average(special.betainc(*shapes, end), weights=weight) for end in ends)
+        assert below < level < above
+
+
+@pytest.mark.parametrize("name", ["beta-binomial", "gamma-poisson", "normal-normal"])
+def test_the_shortcuts_for_many_groups_change_nothing(name, monkeypatch):
+    rng = np.random.default_rng(8)
+    size = np.exp(rng.uniform(2, 9, 5000)).round()
+    model = {
+        "beta-binomial": lambda: jh.BetaBinomial(rng.binomial(size.astype(int), rng.beta(2, 30, 5000)), size),
+        "gamma-poisson": lambda: jh.GammaPoisson(rng.poisson(size * rng.gamma(2, 0.03, 5000)), size),
+        "normal-normal": lambda: jh.NormalNormal(1e7 + rng.standard_t(2, 5000) + rng.normal(0, 300 / size), 300 / size),
+    }[name]()
+    quick = jh.fit(model)
+    table, elpd = quick.table(), jh.loo(quick).pointwise
+
+    monkeypatch.setattr(type(model), "likelihood", jh.Model.likelihood)
+    monkeypatch.setattr("jaxhier.inference.grid.MANY_GROUPS", math.inf)
+    some = np.argsort(model.estimate(model.y))[::100]
+    plain, top = jh.fit(model), len(model.hyper) + 1
+    few = precise(plain.describe_cases)([(model.take(some), GROUP)], np.array([0.025, 0.5, 0.975]))
+    expected = np.vstack([plain.table()[:top], few])
+    errors = np.abs(np.vstack([table[:top], table[top + some]]) - expected) / expected[:, 1:2]
+    assert np.nanmax(errors[:, :2]) < 1e-6 and np.nanmax(errors[:, 2:]) < 1e-4
+    np.testing.assert_allclose(elpd, jh.loo(plain).pointwise, atol=1e-6)

@@ -12,6 +12,7 @@ from jaxhier import limits
 from jaxhier.analysis.evaluation import finite_numbers, on_grid, padded, require_posterior, stream
 from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise, select
+from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.grid import Grid
 from jaxhier.inference.placement import BLOCK
 from jaxhier.inference.posterior import Posterior
@@ -47,7 +48,8 @@ def shrinkage(posterior: Posterior) -> pd.DataFrame:
     distinct, index, times = model.distinct()
     groups = padded(distinct)
     times = np.pad(times, (0, len(groups) - len(times)))
-    points, weight = posterior.nodes()
+    coarse = type(posterior) is GridPosterior and GridPosterior(model, posterior.grid.for_groups(len(distinct)))
+    points, weight = (coarse or posterior).nodes()
     points, weight = select((points, weight), weight > 1e-12 * weight.max())
     total = np.zeros((2, len(groups)))
     for rows, values in stream(_pooling, points, groups, times, groups=len(groups), title="Shrinkage"):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxhier.analysis.evaluation import on_grid, require_posterior
 from jaxhier.analysis.results import BatchResults, frame, records, strict
-from jaxhier.analysis.reweighting import Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
+from jaxhier.analysis.reweighting import TOLERANCE, Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.devices import precise
@@ -19,7 +19,6 @@ from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
 from jaxhier.progress import track
 
-TOLERANCE = 1e-7  # a group whose reweighted elpd may err by more is refitted
 WORST_K_HAT = 0.7
 POOLED = "complete pooling"
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxhier.analysis.evaluation import padded
-from jaxhier.inference.devices import map_items, select
+from jaxhier.inference.devices import in_blocks, map_items, select
 from jaxhier.inference.grid import Grid
 from jaxhier.inference.placement import BLOCK
 from jaxhier.models.contract import Model, Point
@@ -22,6 +22,7 @@ from jaxhier.numerics.distributions import Normal
 from jaxhier.numerics.importance import pareto_smooth
 from jaxhier.progress import track
 
+TOLERANCE = 1e-7  # a group whose reweighted elpd may err by more is refitted
 _TILE = 128  # points in one item of work
 
 
@@ -36,6 +37,14 @@ class Scores(NamedTuple):
 
 def reweight_grid(model: Model, grid: Grid) -> Scores:
     """Scores from one data set's grid. The error is large, or NaN, where the grid does not serve."""
+    scores = _reweight(model, coarse := grid.for_groups(len(model)))
+    if coarse is not grid and (doubtful := ~(scores.error <= TOLERANCE)).any():
+        for column, better in zip(scores, _reweight(model.take(doubtful), grid), strict=True):
+            column[doubtful] = better
+    return scores
+
+
+def _reweight(model: Model, grid: Grid) -> Scores:
     log_weight = (grid.log_mass[..., None] + np.log(grid.rows.share) - grid.log_evidence[0]).ravel()
     nodes = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), grid.points)
     lookouts, log_far_weight = _lookouts(grid)
@@ -44,7 +53,7 @@ def reweight_grid(model: Model, grid: Grid) -> Scores:
     for log_density, location in _held_out(model, points):
         near, far = np.hsplit(log_density, [len(log_weight)])
         log_total, weight = _normalise(np.where(log_weight > -np.inf, log_weight - near, -np.inf))
-        error = _quadrature_error(weight.reshape(-1, *grid.shape))
+        error = _quadrature_error(weight.reshape(-1, *grid.shape), np.exp(log_weight).reshape(grid.shape))
         error += np.exp(np.fmax.reduce(log_far_weight - far, axis=1, initial=-np.inf) - log_total)
         parts.append((-log_total, _mean(weight, location[:, : len(log_weight)]), weight @ nodes.spread, error))
     return Scores(*map(np.concatenate, zip(*parts, strict=True)))
@@ -95,14 +104,22 @@ def _mean(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
     return origin[:, 0] + np.vecdot(weight, values - origin)
 
 
-def _quadrature_error(weight: np.ndarray) -> np.ndarray:
-    """For weights of shape (groups, rows, nodes): the mass at the edges, and the error of the spacing."""
-    rows = weight.sum(axis=2)
-    # Halving the trapezoid rule's step about squares its error.
-    error = rows[:, 0] + rows[:, -1] + aliasing(rows, 2) ** 2
-    if weight.shape[2] > 1:
-        error += (weight[..., 0] + weight[..., -1]).sum(axis=1) + aliasing(weight, 2).sum(axis=1) ** 2
-    return error
+def _quadrature_error(weight: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """For weights of shape (groups, rows, nodes): the mass past the edges, and the error of the spacing."""
+
+    def along(weight: np.ndarray, before: np.ndarray) -> np.ndarray:
+        # Halving the trapezoid rule's step about squares its error. What it had `before` cancels in an elpd.
+        change = aliasing(weight - before, 2).sum(axis=-1)
+        return _beyond(weight).sum(axis=-1) + change * (change + 4 * aliasing(before, 2).sum())
+
+    error = along(weight.sum(axis=2)[:, None], before.sum(axis=1))
+    return error + along(weight, before) if weight.shape[2] > 1 else error
+
+
+def _beyond(mass: np.ndarray) -> np.ndarray:
+    """The mass past both ends of the last axis. The last node is a step short of its end, so its fall is continued."""
+    last = mass[..., -1]
+    return mass[..., 0] + np.fmin(last, last**2 / np.maximum(mass[..., -2] - last, 0))
 
 
 def _lookouts(grid: Grid) -> tuple[Point, np.ndarray]:
@@ -123,14 +140,15 @@ def _held_out(model: Model, points: Point) -> Iterator[tuple[np.ndarray, np.ndar
     """`Model.held_out` for runs of groups, with shape (groups, points)."""
     count = len(points.spread)
     width = 128 if len(model) > 64 and count <= 2**15 else 16
-    tiles = np.minimum(np.arange(count + -count % _TILE), count - 1).reshape(-1, _TILE)
-    fetch = lambda items: select(points, tiles[items])  # noqa: E731
+    fetch = lambda items: select(points, in_blocks(items, _TILE, count))  # noqa: E731
     for start in track(range(0, len(model), width), "Leave-one-out"):
         groups = padded(model, slice(start, start + width), width)
-        parts = map_items(_tile, fetch, len(tiles), groups, chunk=1, cost=width * _TILE)
+        parts = map_items(_tile, fetch, -(-count // _TILE), groups, chunk=1, cost=width * _TILE)
         log_density, location = (np.hstack(part)[: len(model) - start, :count] for part in parts)
         yield log_density, location
 
 
 def _tile(points: Point, model: Model) -> Sequence[Array]:
-    return jax.vmap(lambda point: jnp.broadcast_arrays(*model.held_out(point)), out_axes=1)(points)
+    # Fused with the transpose, the densities would not be vectorised.
+    found = jax.lax.optimization_barrier(jax.vmap(lambda point: jnp.broadcast_arrays(*model.held_out(point)))(points))
+    return [part.T for part in found]

@@ -25,6 +25,7 @@ TOLERANCE = 2e-7  # for moments, in posterior sd
 _HALF_RULE_TOLERANCE = 1e-5  # distribution functions are only as good as the rule on every second node
 _FIRST_NODES, _MOST_NODES, MOST_ROWS = 32, 1024, 8192
 
+MANY_GROUPS = 2048
 _FEW_SETS = 32  # so many data sets take the kernels of one, which are likelier to be compiled already
 
 Failure = tuple[int, InputError]
@@ -189,6 +190,24 @@ class Grid:
         for name in vars(self).keys() & {"spread", "weight", "moments", "errors"}:
             vars(part)[name] = select(vars(self)[name], chosen)  # far cheaper than finding them again
         return part
+
+    def for_groups(self, count: int) -> "Grid":
+        """Every second row and node, if there are `count` groups to average over them and that loses nothing.
+
+        Among many groups, each one's conditional posterior hardly changes across the grid.
+        """
+        if count < MANY_GROUPS or self.shape[1] == 1 or type(self) is not Grid:
+            return self
+        if max(aliasing(self.weight, 2).max(), np.vecdot(self.weight, aliasing(self.rows.share, 2)).max()) > TOLERANCE:
+            return self
+        kept = select(self.rows, np.s_[:, ::2])
+        location, root, share, coefficients = select(
+            (kept.location, kept.root, kept.share, kept.coefficients), np.s_[:, :, ::2]
+        )
+        share = np.nan_to_num(share / share.sum(axis=-1, keepdims=True))
+        return dataclasses.replace(
+            self, rows=kept._replace(location=location, root=root, share=share, coefficients=coefficients)
+        )
 
     def with_more_rows(self) -> Self:
         between = self.problem.rows(self.frame.at(self.positions + 0.5 / self.shape[0])[0], self.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxhier.inference.cases import NEW_GROUP, Cases
 from jaxhier.inference.devices import select, stream_items
-from jaxhier.inference.grid import MOST_ROWS, Grid
+from jaxhier.inference.grid import MANY_GROUPS, MOST_ROWS, Grid
 from jaxhier.inference.mixing import BLOCK, FURTHEST, Nodes, cdf_kernel, moments_kernel, quantiles_kernel
 from jaxhier.inference.thinning import Location, Thinned, widest_stride
 from jaxhier.models.contract import Point
@@ -50,7 +50,7 @@ def _shapes(nodes: int, cases: int, sets: int) -> tuple[int, int]:
         return 4, 1
     if cases <= _MANY:
         return 16, 1
-    width = 16 if cases < _MANY * sets else 64 if nodes > 1 else 256
+    width = 16 if cases < MANY_GROUPS * sets else 64 if nodes > 1 else 256
     return width, (512 if nodes > 1 else 2048) // width
 
 
@@ -81,20 +81,20 @@ def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarr
 
 
 class _Question(NamedTuple):
-    """A kernel, the same for the location on the host, their argument, and what stores their results for some cases.
+    """A kernel, the same for the location on the host, their arguments, and what stores their results for some cases.
 
     `store` gives, in posterior sd, their two estimated errors and how far they are from those it held before.
     """
 
     kernel: Any
     of_location: Callable[[Location, np.ndarray], np.ndarray]
-    argument: np.ndarray
+    arguments: tuple[np.ndarray, ...]
     least_tail: float
     store: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def at_nodes(self, cases: Cases, work: _Work, nodes: Nodes) -> np.ndarray:
         errors = np.empty((3, len(work.rows)))
-        for positions, found in _run(self.kernel, cases, work, nodes, self.argument):
+        for positions, found in _run(self.kernel, cases, work, nodes, *self.arguments):
             errors[:, positions] = self.store(work.rows[positions], found).max(axis=1)
         return errors
 
@@ -102,7 +102,9 @@ class _Question(NamedTuple):
         if rows.curves is None or not (located := cases.kind[work.rows] >= 0).any():
             return self.at_nodes(cases, work, rows.nodes(count))
         errors, chosen = np.zeros((3, len(work.rows))), work.rows[located]
-        found = self.of_location(rows.location(work.owner[located]), self.argument.take(chosen, axis=1, mode="clip"))
+        found = self.of_location(
+            rows.location(work.owner[located]), self.arguments[0].take(chosen, axis=1, mode="clip")
+        )
         errors[0, located] = self.store(chosen, found)[0].max(axis=0)
         if not located.all():
             others = _Work(work.rows[~located], work.owner[~located], work.sets)
@@ -118,7 +120,7 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
         return np.zeros(1)
     refinable, errors = type(source) is Grid, np.empty(len(work.rows))
     # Among thousands of groups, the hyperparameters hardly move any one of them.
-    coarsest = (BLOCK, 0.2) if len(work.rows) > _MANY * len(work.sets) else (2 * BLOCK, 2e-3)
+    coarsest = (BLOCK, 0.2) if len(work.rows) > MANY_GROUPS * len(work.sets) else (2 * BLOCK, 2e-3)
     thinning_pays = refinable and len(work.rows) * math.prod(source.shape) > _TRIFLING
     stride = widest_stride(source, *coarsest) if thinning_pays else np.ones(len(work.sets), int)
 
@@ -132,7 +134,7 @@ def _answer(question: _Question, source: Grid | Point, cases: Cases) -> np.ndarr
             continue
         across, within, change = question.on_rows(cases, work, Thinned.of(grid, stride, question.least_tail), count)
         # A polynomial that is in doubt is a poor judge of itself, so the last must also agree with the one before.
-        within = np.maximum(within, change / 3) if count == 14 else within
+        within = np.maximum(within, change) if count == 14 else within
         errors[work.rows] = worst = np.maximum(across * (TOLERANCE / _HALF_RULE_TOLERANCE), within)
         if worst.max() <= TOLERANCE:
             continue
@@ -161,7 +163,7 @@ def cdf(source: Grid | Point, cases: Cases, x: np.ndarray) -> tuple[np.ndarray, 
         change, out[:, rows] = np.abs(found[0] - out[:, rows]), np.clip(found[0], 0, 1)
         return np.stack([*found[1:], change]) / _CDF_SCALE
 
-    return out, _answer(_Question(cdf_kernel, Location.cdf, x.reshape(len(x), -1), 1e-4, store), source, cases)
+    return out, _answer(_Question(cdf_kernel, Location.cdf, (x.reshape(len(x), -1),), 1e-4, store), source, cases)
 
 
 def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -170,32 +172,35 @@ def describe(source: Grid | Point, cases: Cases, levels: np.ndarray) -> tuple[np
     if isinstance(source, Point):
         nodes = Nodes.at(source)
     else:
-        weight = source.weight[..., None] * source.rows.share
-        nodes = Nodes.of(source.points, weight, np.full(len(weight), source.shape[0]))
+        grid = source.for_groups(len(cases.kind) // len(source.weight))
+        weight = grid.weight[..., None] * grid.rows.share
+        nodes = Nodes.of(grid.points, weight, np.full(len(weight), grid.shape[0]))
     for rows, moments in _run(moments_kernel, cases, _Work.everything(cases), nodes):
         out[:2, rows] = moments
     if not isinstance(source, Point) and (lacking := source.problem.orders[:, -1] < 2).any():
         new = np.flatnonzero(cases.kind == NEW_GROUP)
         out[1, new[lacking[np.searchsorted(cases.offsets, new, "right") - 1]]] = np.nan
 
-    def store(places: np.ndarray, rows: np.ndarray, found: np.ndarray) -> np.ndarray:
+    def store(places: np.ndarray, before: np.ndarray, rows: np.ndarray, found: np.ndarray) -> np.ndarray:
         x, scale, effect = found[0], found[3], cases.template.effect
-        if effect is Normal and nodes.weight.shape[2] == 1:  # one node a row: the short way
+        if analytic:
             out[2 + places, rows] = x
             return found[[1, 2, 2]] / scale
-        (mean, sd), is_effect, before = out[:2, rows], cases.kind[rows] < 0, out[2 + places, rows]
-        errors = np.stack([*found[1:3], np.abs(x - np.where(is_effect, effect.unconstrain(before), before))])
+        errors, before[:, rows] = np.stack([*found[1:3], np.abs(x - before[:, rows])]), x
+        (mean, sd), is_effect = out[:2, rows], cases.kind[rows] < 0
         theta = np.where(is_effect, effect.constrain(x), x)
         out[2 + places, rows] = theta if effect is Normal else np.where(is_effect & (x < 1 - FURTHEST), 0.0, theta)
         moved = (effect.constrain(x + errors) - effect.constrain(x - errors)) / 2
-        moved[2] = np.abs(theta - before)
         return np.where(is_effect & np.isfinite(sd), moved / np.maximum(sd, np.abs(theta - mean) / 2), errors / scale)
 
+    analytic = cases.template.effect is Normal and nodes.weight.shape[2] == 1  # then nothing is worth keeping
     errors = np.zeros(len(cases.offsets) - 1)
     for start in range(0, len(levels), _LEVELS_AT_ONCE):
         places = np.minimum(start + np.arange(_LEVELS_AT_ONCE), len(levels) - 1)
         asked = levels[places].tolist()
         scores, least_tail = np.array([[NormalDist().inv_cdf(level)] for level in asked]), min(*asked, 1 - max(asked))
-        question = _Question(quantiles_kernel, Location.quantiles, scores, least_tail, partial(store, places[:, None]))
+        before = np.full((_LEVELS_AT_ONCE, 1 if analytic else len(cases.kind)), np.nan)
+        keep = partial(store, places[:, None], before)
+        question = _Question(quantiles_kernel, Location.quantiles, (scores, before), least_tail, keep)
         errors = np.maximum(errors, _answer(question, source, cases))
     return out, errors

@@ -99,9 +99,12 @@ def cdf_kernel(item: tuple[Target, Nodes, Array]) -> Array:
     return jnp.stack([tail.cdf, tail.row_error, tail.node_error])
 
 
-def quantiles_kernel(item: tuple[Target, Nodes, Array]) -> Array:
-    """The quantiles on the real line, their two errors there, and the scale to judge those by."""
-    target, nodes, score = item
+def quantiles_kernel(item: tuple[Target, Nodes, Array, Array]) -> Array:
+    """The quantiles on the real line, their two errors there, and the scale to judge those by.
+
+    The item ends with their normal scores, and with earlier answers or NaN.
+    """
+    target, nodes, score, before = item
     origin = target.outline(nodes.typical)[0]
 
     def powers(point: Point) -> list[Array]:
@@ -114,6 +117,7 @@ def quantiles_kernel(item: tuple[Target, Nodes, Array]) -> Array:
     scale = jnp.sqrt(jnp.maximum(square - shift**2, 0) + sd**2)
     bounded = (target.kind < 0) & (target.model.effect is not Normal)
     limit = jnp.where(bounded, FURTHEST, 1e200)
-    start = jnp.clip(origin + shift + scale * score + lean * (score**2 - 1) / 6, -limit, limit)
+    guess = origin + shift + scale * score + lean * (score**2 - 1) / 6
+    start = jnp.clip(jnp.where(jnp.isnan(before), guess, before), -limit, limit)
     found = mixtures.invert(lambda x: _tail(target, nodes, x), score, start, scale, limit)
     return jnp.stack([*found, jnp.maximum(scale, jnp.abs(found.x - origin - shift) / 2)])

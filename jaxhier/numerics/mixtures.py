@@ -24,6 +24,8 @@ from jaxhier.numerics.special import horner, normal_cdf, normal_pdf, normal_scor
 _WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
 _MOST_POLYNOMIAL_NODES = 16
 _MOST_STEPS = 120
+# The last two terms understate the error by up to these factors: of 5, by chance; 14 are used only where ζ is rough.
+_CAUTION = {5: 10, 14: 10}
 
 
 class Tail(NamedTuple):
@@ -81,14 +83,18 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     eta = jax.lax.fori_loop(0, 3, newton, (along - powers[0] * sin) * cos)
     zeta, advance = boundary(eta)
     eta_error = (eta * cos + zeta * sin - along) / advance
-    across = zeta * cos - eta * sin - eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
-    height = normal_pdf(across)
+    correction = eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
+    across = zeta * cos - eta * sin - correction
     rate = jnp.abs(horner(jnp.clip(eta, -edge, edge), slope_powers)) / advance
-    weights = weights / weights.sum()
-    cdf, density, height = (jnp.sum(weights * term, axis=0) for term in (normal_cdf(across), height * rate, height))
+
     # A wiggle in ζ mostly averages out where the boundary is level, but not wholly, since Φ is not linear.
     wiggle = (jnp.abs(last) + jnp.abs(next_to_last) / 4) * (jnp.abs(sin) ** (count - 1) + 0.1 * sin**2 + 0.01)
-    return cdf, density, wiggle * cos * height
+    # Where ζ bends sharply, Newton's steps along the boundary may stray.
+    doubt = wiggle * cos * _CAUTION.get(count, 1) + jnp.abs(correction) * jnp.minimum(jnp.abs(eta_error), 1)
+    error = jnp.minimum(doubt, 2.5) * normal_pdf(jnp.maximum(jnp.abs(across) - doubt, 0))
+    terms = normal_cdf(across), normal_pdf(across) * rate, error
+    cdf, density, error = (jnp.sum(weights / weights.sum() * term, axis=0) for term in terms)
+    return cdf, density, error
 
 
 def _under_chords(score: Array, slope: Array) -> tuple[Array, Array, Array]:
@@ -149,7 +155,9 @@ def invert(tail: Callable[[Any], Tail], score: Any, start: Any, scale: Any, limi
         settled = (xp.abs(miss) < 4e-3) & (xp.abs(moved - t) < 1.5e-3)
         moved = xp.clip(xp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
         pinned = xp.abs(position(moved)[0] - x) <= 4e-16 * xp.abs(x)
-        found = xp.where(pinned & ~settled, 0.0, xp.stack([here.row_error, here.node_error]) / density)
+        # A CDF that jumps past its level may be a polynomial gone astray, whose density means nothing.
+        rate = xp.where(pinned & ~settled, 3 * normal_pdf(score, xp) / scale, density)
+        found = xp.stack([here.row_error, here.node_error]) / rate
         return (
             count + 1,
             done | settled | pinned,
