@@ -1,4 +1,4 @@
-"""Everything that needs a GPU, in one command: the tests, the benchmark table and the scaling studies.
+"""Everything that needs a GPU: the tests with their reference cases, the scaling studies and the benchmark table.
 
     uv run --extra cuda python experiments/gpu.py
 
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,24 @@ ROOT = Path(__file__).parents[1]
 RATS = jh.read_model("beta-binomial", "rat_tumors")
 
 
+class Demand(NamedTuple):
+    """The least that some work must do, counted roughly from its kernels."""
+
+    values: float  # float64 values written
+    operations: float
+
+
+Measured = tuple[Result, Demand]
+
+
+def limits(size: int) -> tuple[float, float]:
+    """The values that this device writes in a second, and the float64 operations that it does."""
+    matrix = jnp.ones((size, size))
+    # Adding a matrix to itself moves two values for each one that it gives.
+    writing, multiplying = (seconds(lambda f=f: f(matrix, matrix).block_until_ready()) for f in (jnp.add, jnp.matmul))
+    return 2 * size**2 / writing, 2 * size**3 / multiplying
+
+
 def libraries() -> Iterator[tuple[str, Any, Callable[[Any], Any], Callable[[], None]]]:
     """PyTorch and CuPy, if they are there: a name, its namespace, its gammaln and how to wait for it."""
     if find_spec("torch"):
@@ -45,7 +63,7 @@ def libraries() -> Iterator[tuple[str, Any, Callable[[Any], Any], Callable[[], N
         yield "CuPy", cupy, gammaln, cupy.cuda.Device().synchronize
 
 
-def grid(name: str, model: jh.Model, points: int, target: float) -> Result:
+def grid(name: str, model: jh.Model, points: int, target: float) -> Measured:
     first, second = np.linspace(-2.3, -1.3, points), np.linspace(1, 5, points)
     rows = max(1, min(points, 1 << (2**27 // (points * len(model))).bit_length() - 1))
     times = {"JAX": seconds(lambda: broadcast.by_jax(model.y, model.n, first, second, rows).block_until_ready(), 2)}
@@ -56,13 +74,11 @@ def grid(name: str, model: jh.Model, points: int, target: float) -> Result:
     best = min(times, key=times.__getitem__)
     on_device = jax.device_put((model, first, second))
     ours = seconds(lambda: jh.evaluate_grid(*on_device).block_until_ready())
-    table = jh.evaluate_grid(*on_device)
-    floor = seconds(lambda: jnp.full_like(table, 1.0).block_until_ready())
-    print(f"{name}: evaluate_grid takes {ours / floor:.1f} times as long as just writing its result.", file=sys.stderr)
-    return Result(f"`evaluate_grid`, {points}², {name}", f"gammaln broadcast, {best}", ours, times[best], target)
+    result = Result(f"`evaluate_grid`, {points}², {name}", f"gammaln broadcast, {best}", ours, times[best], target)
+    return result, Demand(points**2, 256 * points**2)  # a product of matrices with 128 nodes
 
 
-def replicates(count: int) -> Result:
+def replicates(count: int) -> Measured:
     posterior, chunk = jh.fit(RATS), min(count, 500_000)
     points = posterior.draw_points(chunk)
     a, b = jax.vmap(RATS.conditional)(points)
@@ -85,9 +101,9 @@ def replicates(count: int) -> Result:
         times[library] = seconds(lambda draw=draw, wait=wait: (statistics(draw()), wait()), 2)
     best = min(times, key=times.__getitem__)
     ours = seconds(partial(jh.check, posterior, count), 2)
-    return Result(
-        f"`check`, {count:,} rat replicates", f"stock samplers, {best}", ours, times[best] * count / chunk, 10
-    )
+    theirs, draws = times[best] * count / chunk, count * len(RATS)
+    result = Result(f"`check`, {count:,} rat replicates", f"stock samplers, {best}", ours, theirs, 10)
+    return result, Demand(draws, 80 * draws)  # a hash, some 30 comparisons and five statistics
 
 
 def joint_rats() -> None:
@@ -97,7 +113,7 @@ def joint_rats() -> None:
         numpyro.sample("y", dist.Binomial(RATS.n.astype(int), theta), obs=RATS.y)
 
 
-def chains(count: int) -> Result:
+def chains(count: int) -> Measured:
     @jax.jit
     def stock(key: jax.Array) -> jax.Array:
         options = {"num_chains": count, "chain_method": "vectorized", "progress_bar": False}
@@ -107,20 +123,24 @@ def chains(count: int) -> Result:
 
     theirs = seconds(lambda: stock(jax.random.key(0)).block_until_ready(), 1)
     theirs /= ess_bulk(np.asarray(stock(jax.random.key(0)))).min()
-    ours = seconds(partial(jh.fit, RATS, "hmc", chains=count), 2) / jh.fit(RATS, "hmc", chains=count).ess
-    return Result(f"one effective draw, {count:,} chains", "NumPyro, joint model", ours, theirs, 20)
+    ours, draws = seconds(partial(jh.fit, RATS, "hmc", chains=count), 2), 1000 * count
+    ess = jh.fit(RATS, "hmc", chains=count).ess
+    result = Result(f"{ess:,.0f} effective draws, {count:,} chains", "NumPyro, joint model", ours, theirs * ess, 20)
+    return result, Demand(7 * draws, 60_000 * draws)  # about four gradients of three tallies
 
 
-def batch(count: int) -> Result:
+def batch(count: int) -> Measured:
     rng = np.random.default_rng(1)
     models = [simulated("normal-normal", size, rng) for size in rng.integers(5, 41, count)]
     ours = seconds(lambda: jh.fit_many(models).summary(), 1)
     with jax.default_device("cpu"):
         theirs = seconds(lambda: jh.fit_many(models).summary(), 1)
-    return Result(f"`fit_many`, {count:,} meta-analyses", "jaxhier on the CPU", ours, theirs, 10)
+    studies = sum(map(len, models))
+    result = Result(f"`fit_many`, {count:,} meta-analyses", "jaxhier on the CPU", ours, theirs, 10)
+    return result, Demand(5 * studies, 16_000 * studies)  # 96 rows, then about 200 normal CDFs
 
 
-def table(shrink: int) -> Iterator[Result]:
+def table(shrink: int) -> Iterator[Measured]:
     yield grid("rats", RATS, 4096 // min(shrink, 16), 10)
     yield grid("many groups", simulated("beta-binomial", 10_000 // shrink, np.random.default_rng(1), 5000), 512, 100)
     yield replicates(10**7 // shrink)
@@ -137,4 +157,10 @@ if __name__ == "__main__":
         subprocess.run([sys.executable, ROOT / "experiments" / "scaling.py"], cwd=ROOT, check=True)
     jax.config.update("jax_enable_x64", True)
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}\n")
-    print_table(table(1000 if rehearsal else 1))
+    results, demands = zip(*table(1000 if rehearsal else 1), strict=True)
+    print_table(results)
+    values, operations = limits(1024 if rehearsal else 8192)
+    print("\n| Work | Time over the memory limit's | Over the arithmetic limit's |\n| --- | --- | --- |")
+    for result, demand in zip(results, demands, strict=True):
+        memory, arithmetic = result.ours * values / demand.values, result.ours * operations / demand.operations
+        print(f"| {result.work} | {memory:,.1f}× | {arithmetic:,.1f}× |")

@@ -13,6 +13,7 @@ import pytest
 
 import jaxhier as jh
 from jaxhier.inference import compilation
+from jaxhier.numerics import loops
 
 SHARED_WORK = """
 import jax, numpy as np, jaxhier as jh
@@ -93,6 +94,28 @@ def test_a_lost_process_ends_the_run_and_leaves_no_results(launch, tmp_path):
     printed, _ = leader.communicate(timeout=120)
     assert leader.returncode != 0
     assert (printed, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_a_gpus_wider_chunks_give_the_same_results(monkeypatch, x64):
+    rng = np.random.default_rng(0)
+    models = [jh.NormalNormal(rng.normal(0, 2, 9), 1) for _ in range(250)]
+    rates, axis = jh.BetaBinomial([3, 9, 4], 30), np.linspace(-3, 3, 200)
+    calls, call = [], compilation.call
+    monkeypatch.setattr(compilation, "call", lambda *arguments: (calls.append(1), call(*arguments))[1])
+
+    def work():
+        calls.clear()
+        batch, table = jh.fit_many(models), jax.jit(lambda: rates.likelihood_table(axis, axis))()
+        found = batch.summary().iloc[:, 2:7], jh.check(batch[0], 100_000).summary(), batch[0].sample(9000)["theta"]
+        return len(calls), [*found, table]
+
+    with compilation.compile_hastily():
+        many, narrow = work()
+        monkeypatch.setattr(loops, "_elements_on", lambda device: 2**24)
+        few, wide = work()
+    assert few < many / 3
+    for one, other in zip(narrow, wide, strict=True):
+        np.testing.assert_allclose(np.asarray(other, float), np.asarray(one, float), rtol=1e-7, atol=1e-12)
 
 
 def test_the_kernels_lower_for_cuda(monkeypatch, rats, schools):

@@ -20,6 +20,7 @@ from jaxhier.models.contract import Model, Point
 from jaxhier.numerics.curves import aliasing
 from jaxhier.numerics.distributions import Normal
 from jaxhier.numerics.importance import pareto_smooth
+from jaxhier.numerics.loops import breadth
 from jaxhier.progress import track
 
 TOLERANCE = 1e-7  # a group whose reweighted elpd may err by more is refitted
@@ -139,7 +140,7 @@ def _lookouts(grid: Grid) -> tuple[Point, np.ndarray]:
 def _held_out(model: Model, points: Point) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Model.held_out` for runs of groups, with shape (groups, points)."""
     count = len(points.spread)
-    width = 128 if len(model) > 64 and count <= 2**15 else 16
+    width = 128 * breadth(16) if len(model) > 64 and count <= 2**15 else 16
     fetch = lambda items: select(points, in_blocks(items, _TILE, count))  # noqa: E731
     for start in track(range(0, len(model), width), "Leave-one-out"):
         groups = padded(model, slice(start, start + width), width)

@@ -24,7 +24,7 @@ from jaxhier.inference.summaries import (
     summarise,
 )
 from jaxhier.models.contract import Model
-from jaxhier.numerics.loops import fitting
+from jaxhier.numerics.loops import breadth
 from jaxhier.progress import track
 
 _SETS_AT_ONCE = 512  # so that the arrays of a CPU's batch stay in its cache
@@ -115,7 +115,7 @@ def collect(models: Iterable[Model | InputError] | Mapping[Any, Model | InputErr
 def fit_grids(batch: Batch, keys: Sequence[Hashable]) -> None:
     """Give each of these data sets its grid, or its error."""
     buckets: dict[tuple, list[list[Any]]] = defaultdict(list)  # the leaves of problems that stack
-    most = _SETS_AT_ONCE * fitting(2**15)
+    most = _SETS_AT_ONCE * breadth(16)  # a GPU takes more, as far as the host's memory allows
 
     def flush(kind: tuple) -> None:
         problem = kind[0].unflatten(map(np.array, zip(*buckets.pop(kind), strict=True)))

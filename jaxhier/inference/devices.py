@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxhier.errors import InputError
 from jaxhier.inference import compilation
-from jaxhier.numerics.loops import cached, chunked_map, current_device, fitting
+from jaxhier.numerics.loops import breadth, chunked_map, current_device, fitting
 from jaxhier.progress import track
 
 P = ParamSpec("P")
@@ -70,7 +70,7 @@ def stream_items(
     as many, until they fill it.
     """
     pool = devices() if count > chunk else ()
-    while chunk * max(len(pool), 1) < count and cached(cost) < fitting(cost) >= 4 * chunk:
+    while chunk * max(len(pool), 1) < count and breadth(2) > 1 and 4 * chunk <= fitting(cost):
         chunk *= 4
     pool = pool if len(pool) > 1 else ()
     step = chunk * max(len(pool), 1)

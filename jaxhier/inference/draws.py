@@ -1,6 +1,7 @@
 """Random draws: of hyperparameters from a grid, and of groups given hyperparameters."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jaxhier.inference.devices import in_blocks, map_items, select
 from jaxhier.inference.grid import Grid
 from jaxhier.models.contract import Point
 from jaxhier.numerics import random
-from jaxhier.numerics.loops import cached, chunked_map
+from jaxhier.numerics.loops import breadth, cached, chunked_map
 from jaxhier.progress import track
 
 _POINTS = 1024  # in one item of work
@@ -59,13 +60,21 @@ def stream_effects(cases: Cases, points: Point, seed: int) -> Iterator[tuple[sli
     """For runs of one data set's cases, a draw on the real line at each point: shape (points, cases)."""
     size, count = len(cases.kind), len(points.spread)
     width, blocks = cached(_POINTS), -(-count // _POINTS)
-    for start in track(range(0, size, width), "Draws"):
-        rows = np.minimum(np.arange(start, start + width), size - 1)
-        target = select(cases.target(np.zeros(1, int), rows[None]), 0)
-        fetch = lambda items: (items, select(points, in_blocks(items, _POINTS, count)))  # noqa: E731
-        draws = map_items(_effects, fetch, blocks, target, np.array([seed, start]), chunk=1, cost=width * _POINTS)
-        yield slice(start, min(start + width, size)), draws.reshape(-1, width)[:count, : size - start]
+    step = width * max(breadth(256) // blocks, 1)
+
+    def fetch(start: int, items: np.ndarray) -> tuple:
+        run, block = np.divmod(items, blocks)
+        run += start // width
+        target = cases.target(np.zeros_like(run), in_blocks(run, width, size))
+        return np.column_stack([run, block]), target, select(points, in_blocks(block, _POINTS, count))
+
+    for start in track(range(0, size, step), "Draws"):
+        stop = min(start + step, size)
+        runs = -(-(stop - start) // width)
+        draws = map_items(_effects, partial(fetch, start), runs * blocks, np.int64(seed), chunk=1, cost=width * _POINTS)
+        yield slice(start, stop), np.hstack(draws.reshape(runs, -1, width))[:count, : stop - start]
 
 
-def _effects(item: tuple[Array, Point], target: Target, stream: Array) -> Array:
-    return target.sample(random.key_for(*stream, item[0]), item[1])
+def _effects(item: tuple[Array, Target, Point], seed: Array) -> Array:
+    place, target, points = item
+    return target.sample(random.key_for(seed, *place), points)

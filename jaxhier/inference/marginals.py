@@ -15,6 +15,7 @@ from jaxhier.inference.mixing import BLOCK, FURTHEST, Nodes, cdf_kernel, moments
 from jaxhier.inference.thinning import Location, Thinned, widest_stride
 from jaxhier.models.contract import Point
 from jaxhier.numerics.distributions import Normal
+from jaxhier.numerics.loops import cached
 
 TOLERANCE = 1e-4  # for quantiles, in posterior sd
 _HALF_RULE_TOLERANCE = 5e-3  # for the rule on every second row, whose error is about the root of the full rule's
@@ -75,7 +76,7 @@ def _run(kernel: Any, cases: Cases, work: _Work, nodes: Nodes, *inputs: np.ndarr
         return cases.target(work.sets[sets], rows), select(nodes, sets), *chunks
 
     # A CPU takes chunks one by one at this cost, which is several times faster than vectorising across them.
-    cost = 256 * BLOCK * count * width
+    cost = max(_LEVELS_AT_ONCE * BLOCK * count * width, cached(1))
     for items, values in stream_items(kernel, fetch, len(owner), chunk=chunk, cost=cost, title="Summaries"):
         yield positions(items).ravel(), np.concatenate(values, axis=-1)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.numerics.loops import cached, fitting, largest
+from jaxhier.numerics.loops import breadth, largest
 
 CHUNK = 4096  # values whose basis is held at once
 PANEL_NODES = 16
@@ -59,7 +59,7 @@ def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, seco
     """
     if max(len(first), len(second)) <= _MOST_NODES:
         return table(first, second)
-    side = 16 if cached(1) == fitting(1) else _MOST_NODES  # a GPU would sooner make every tile than ask for each
+    side = 16 * breadth(_MOST_NODES // 16)  # a GPU would sooner make every tile than ask for each
 
     def thin(axis: Array) -> tuple[Array, Array, Array]:
         low, high = (jax.lax.stop_gradient(end) for end in (axis.min() - 0.01, axis.max() + 0.01))

@@ -36,6 +36,11 @@ def cached(cost: int) -> int:
     return _within(_CACHED, cost)
 
 
+def breadth(most: int) -> int:
+    """How many of those pieces the device takes at once, up to `most`: 1 on a CPU."""
+    return min(fitting(_CACHED), most)
+
+
 def _within(elements: int, cost: int) -> int:
     return 1 << max(0, (elements // cost).bit_length() - 1) if cost else 2**62
 
