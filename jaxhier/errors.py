@@ -35,5 +35,6 @@ def require_known(kind: str, name: Any, known: Collection[str], kinds: str = "")
 
 def require_rows(holds: Any, column: str, values: Any, problem: Any) -> None:
     """Raise for the first row where `holds` is false. `problem` is a template for the value, or takes the row."""
-    if not holds[index := int(holds.argmin())]:
-        raise RowError(index, column, problem(index) if callable(problem) else problem.format(f"{values[index]:.15g}"))
+    if holds.size and not holds.item(index := int(holds.argmin())):
+        text = problem(index) if callable(problem) else problem.format(f"{values.item(index):.15g}")
+        raise RowError(index, column, text)

@@ -191,3 +191,30 @@ def test_narrow_types_and_other_forms_of_error_give_the_same_model():
     assert all(jh.NormalNormal([0, 1], **form).se.tolist() == [2, 3] for form in forms)
     grouped = jh.NormalNormal.from_observations([1, 2, 3, 6, 10], list("aaaab"), sigma=2)
     assert (grouped.y.tolist(), grouped.se.tolist(), grouped.group_labels()) == ([3, 10], [1, 2], ["a", "b"])
+
+
+@pytest.mark.parametrize("kind", [jh.BetaBinomial, jh.GammaPoisson])
+def test_a_subclass_keeps_its_own_likelihood(kind, x64):
+    class Tempered(kind):
+        def log_marginal(self, point):
+            return super().log_marginal(point) / 2
+
+    point, data = jh.Point(-1.0, 0.5), ([3, 9, 0, 40], [10, 20, 30, 90])
+    assert Tempered(*data).likelihood()(point) == pytest.approx(kind(*data).log_marginal(point).sum() / 2)
+
+
+@pytest.mark.parametrize("kind", [jh.BetaBinomial, jh.GammaPoisson])
+def test_huge_counts_keep_their_precision_under_complete_pooling(kind, x64):
+    rng = np.random.default_rng(0)
+    model = kind(rng.poisson(1e7 * rng.lognormal(0, 0.01, 2000)), 10**8).pooled()
+    point = jh.Point(model.landmarks()[0], np.log(model.spread_prior.bounds[0]))
+    assert model.likelihood()(point) == pytest.approx(model.log_marginal(point).sum(), abs=1e-7)
+
+
+def test_a_series_is_not_mistaken_for_a_masked_array():
+    assert jh.BetaBinomial(pd.Series([3, 4], ["filled", "empty"]), 9).y.tolist() == [3, 4]
+
+
+def test_errors_that_are_tiny_beside_the_spread_leave_a_proper_posterior():
+    y = np.random.default_rng(0).normal(size=5000)
+    assert jh.fit(jh.NormalNormal(y, 1e-8)).summary().loc["tau", "mean"] == pytest.approx(y.std(), rel=1e-3)

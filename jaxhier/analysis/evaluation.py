@@ -12,7 +12,7 @@ from jaxhier.inference.devices import select, stream_items
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
-from jaxhier.numerics.loops import cached
+from jaxhier.numerics.loops import cached, padding
 
 
 def stream(
@@ -36,7 +36,7 @@ def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> 
     start, stop, _ = rows.indices(len(model))
     step = max(16, (1 << (stop - start - 1).bit_length()) // 8)
     size = size or -(-(stop - start) // step) * step
-    return model.take(np.minimum(np.arange(start, start + size), stop - 1), labelled=False)
+    return model.take(start + padding(stop - start, size)[0], labelled=False)
 
 
 def new_group_of(model: Model, size: float) -> Model:

@@ -79,7 +79,7 @@ def _draw(key: Array, model: Model, points: Point, same: Array, route: Route) ->
 
 def _draw_groups(key: Array, model: Model, points: Point, same: Array, route: Route) -> tuple[Array, Array | None]:
     def effect(point: Point, same: Array) -> Any:
-        point = Point(point.location, point.spread)
+        point = Point(point.location, point.spread)  # with a root that is 0 at trace time
         pick = lambda own, new: jnp.broadcast_to(jnp.where(same, own, new), len(model))  # noqa: E731
         return jax.tree.map(pick, model.conditional(point), model.population(point))
 

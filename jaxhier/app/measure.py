@@ -35,10 +35,8 @@ def prepare(load: Workload, seed: int) -> tuple[Callable[[int], Any], Callable[[
     rng = np.random.default_rng(seed)
     if load.work == "batch":
         models = [simulated(load.model, load.groups, rng) for _ in range(load.batch)]
-        summarised = lambda batch: (batch.summary(), batch)[1]  # noqa: E731
-        return lambda _: summarised(jh.fit_many(models)), lambda batch: max(
-            np.max(grid.errors) for grid, _ in batch.grids
-        )
+        worst = lambda batch: max(np.max(grid.errors) for grid, _ in batch.grids)  # noqa: E731
+        return lambda _: _summarised(jh.fit_many(models)), worst
     model = simulated(load.model, load.groups, rng)
     if load.work == "fit":
         return lambda _: _summarised(jh.fit(model)), lambda posterior: posterior.diagnostics["error"]

@@ -102,9 +102,7 @@ def run_study(raw: dict[str, Any], config: Path, out: Path | None, overwrite: bo
             if overwrite or not path.exists():
                 done = _measure(request, sweep.at(value).devices)
                 if done.returncode:
-                    reason = (done.stderr.decode(errors="replace").strip().splitlines() or ["the process was killed"])[
-                        -1
-                    ]
+                    *_, reason = done.stderr.decode(errors="replace").strip().splitlines() or ["the process was killed"]
                     skipped[sweep.name, platform] = f"{sweep.name} on {platform}, from {sweep.vary} = {value}: {reason}"
                     continue
                 _write(path, done.stdout)

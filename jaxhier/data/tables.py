@@ -51,10 +51,7 @@ def read_table(
         cells, digest = typed.read_frame(source, wanted, decimal), partial(typed.frame_digest, source)
     else:
         content = _content(source)
-        cells, digest = (
-            _read_file(content, str(source), wanted, decimal, sheet, encoding),
-            partial(_sha, content),
-        )
+        cells, digest = (_read_file(content, str(source), wanted, decimal, sheet, encoding), partial(_sha, content))
 
     table = Table(_Contents(cells, mapping, names, cache(digest)))
     if not len(table):

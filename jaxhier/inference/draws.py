@@ -26,10 +26,7 @@ def draw_points(grid: Grid, count: int, rng: np.random.Generator) -> Point:
     spread = grid.spread_at(position)[0]
     if grid.rows.frame is not None:
         return Point(_between_rows(grid, position[0], rng.random(count)), spread, np.zeros(count))
-    density, noise = (
-        select(grid.problem.density, 0),
-        rng.standard_normal((count, *grid.rows.location.shape[3:])),
-    )
+    density, noise = (select(grid.problem.density, 0), rng.standard_normal((count, *grid.rows.location.shape[3:])))
     fetch = lambda items: select((spread, noise), in_blocks(items, _POINTS, count))  # noqa: E731
     blocks, cost = -(-count // _POINTS), _POINTS * density.cost
     location = map_items(_locations, fetch, blocks, density, chunk=1, cost=cost, title="Draws")

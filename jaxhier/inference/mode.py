@@ -59,11 +59,7 @@ def find_mode(model: Model, grid: Grid | None = None) -> Mode:
     converged = bool(curvature.min() > 0 and np.linalg.norm(gradient @ whitening) < 1e-3)
     point = unpack(vector, problem.density, problem.bounds, np)[0]
     return Mode(
-        Point(point.location[()], float(point.spread)),
-        float(value),
-        converged,
-        vector,
-        scale[:, None] * whitening,
+        Point(point.location[()], float(point.spread)), float(value), converged, vector, scale[:, None] * whitening
     )
 
 

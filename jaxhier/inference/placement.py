@@ -83,7 +83,8 @@ def _dies_out(integrands: np.ndarray) -> np.ndarray:
     """Whether each integrand is negligible, and still falling, at both ends of the scan."""
     ends, inside = integrands.take([0, -1], axis=-2), integrands.take([1, -2], axis=-2)
     top = integrands.max(axis=-2)
-    fallen = (ends == -np.inf) | ((ends < top[..., None, :] - DEPTH) & (ends < inside - 1))
+    depth = top[..., None, :] - ends  # at a vast one, rounding hides the fall
+    fallen = (ends == -np.inf) | (depth > 1e9) | ((depth > DEPTH) & (ends < inside - 1))
     return fallen.all(axis=-2) & (top < np.inf) & np.isfinite(top[..., :1])
 
 

@@ -46,45 +46,52 @@ def hyper_values(hyper: Mapping[str, Hyper], spread: np.ndarray, coefficients: n
 def summarise(grid: Grid, models: Sequence[Model], levels: np.ndarray, groups: bool = True) -> list[Summary]:
     """The summary of each of the grid's data sets, whose models these are."""
     sizes = np.array([len(model) * groups for model in models])
-    joined = models[0] if groups else models[0].take(slice(0))
-    if len(models) > 1 and groups:
-        joined = joined.replace(
-            **{name: np.concatenate([vars(one)[name] for one in models]) for name in joined.columns}
-        )
-    distinct, index, kept = joined, slice(None), sizes
-    if joined.counts and groups:
-        distinct, index, times = joined.distinct(np.arange(len(models)).repeat(sizes))
-        kept = np.diff(times.cumsum().searchsorted(sizes.cumsum(), "right"), prepend=0)
-
+    distinct, index, kept = _distinct_groups(models, sizes)
     stand_ins, kinds = grid.problem.density.model, leading_kinds(grid.hyper)
-    offsets, leading, is_group = _layout(len(kinds), kept)
+    asked = _Layout.of(len(kinds), kept)
+    columns = {name: asked.merge(getattr(stand_ins, name), getattr(distinct, name)) for name in distinct.columns}
+    kind = asked.merge(kinds, np.full(len(distinct), GROUP, np.int32))
+    values, errors = marginals.describe(grid, Cases(stand_ins, columns, kind, asked.offsets), levels)
 
-    def merged(first: Any, rest: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
-        whole = np.empty((len(others), *rest.shape[1:]), rest.dtype)
-        whole[places], whole[others] = first, rest
+    leading, spreads = values.T[asked.leading.T, 2:], grid.spread_at(grid.spread_curves().inverse(levels))
+    tops = np.empty((len(grid.hyper) + 1, len(models), len(values)))
+    tops[..., 0], tops[..., 1] = (moment.T for moment in grid.moments)
+    tops[..., 2:] = *hyper_values(grid.hyper, spreads, leading).values(), leading[-1]
+    values = values.T[np.flatnonzero(asked.is_group)[index]]
+    shown = _Layout.of(len(tops), sizes)
+    table, ends = shown.merge(tops.swapaxes(0, 1), values), pairwise(shown.offsets.tolist())
+    return [Summary(table[start:stop], error) for (start, stop), error in zip(ends, errors.tolist(), strict=True)]
+
+
+def _distinct_groups(models: Sequence[Model], sizes: np.ndarray) -> tuple[Model, Any, np.ndarray]:
+    """Each data set's distinct groups end to end, the index of every group among them, and how many each set has."""
+    first = models[0]
+    if not sizes.any():
+        return first.take(slice(0)), slice(None), sizes
+    if len(models) > 1:
+        first = first.replace(**{name: np.concatenate([vars(one)[name] for one in models]) for name in first.columns})
+    if not first.counts:
+        return first, slice(None), sizes
+    distinct, index, times = first.distinct(np.arange(len(models)).repeat(sizes))
+    return distinct, index, np.diff(times.cumsum().searchsorted(sizes.cumsum(), "right"), prepend=0)
+
+
+class _Layout(NamedTuple):
+    """Data sets end to end, each with some leading rows and then its groups."""
+
+    offsets: np.ndarray
+    leading: np.ndarray  # the indices of those rows, with shape (data sets, rows)
+    is_group: np.ndarray
+
+    @classmethod
+    def of(cls, leading: int, sizes: np.ndarray) -> "_Layout":
+        offsets = np.zeros(len(sizes) + 1, int)
+        offsets[1:] = (leading + sizes).cumsum()
+        rows, is_group = offsets[:-1, None] + np.arange(leading), np.ones(offsets[-1], bool)
+        is_group[rows] = False
+        return cls(offsets, rows, is_group)
+
+    def merge(self, leading: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        whole = np.empty((len(self.is_group), *groups.shape[1:]), groups.dtype)
+        whole[self.leading], whole[self.is_group] = leading, groups
         return whole
-
-    columns = {name: merged(vars(stand_ins)[name], vars(distinct)[name], leading, is_group) for name in joined.columns}
-    kind = merged(kinds, np.full(len(distinct), GROUP, np.int32), leading, is_group)
-    values, errors = marginals.describe(grid, Cases(stand_ins, columns, kind, offsets), levels)
-
-    first, spreads = values.T[leading.T, 2:], grid.spread_at(grid.spread_curves().inverse(levels))
-    tops = np.empty((len(models), len(grid.hyper) + 1, len(values)))
-    tops[..., 0], tops[..., 1] = grid.moments
-    tops.swapaxes(0, 1)[..., 2:] = *hyper_values(grid.hyper, spreads, first).values(), first[-1]
-    offsets, *places = _layout(tops.shape[1], sizes)
-    values = values.T[np.flatnonzero(is_group)[index]]
-    table = merged(tops, values, *places)
-    return [
-        Summary(table[slice(*ends)], error)
-        for ends, error in zip(pairwise(offsets.tolist()), errors.tolist(), strict=True)
-    ]
-
-
-def _layout(leading: int, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For data sets end to end, each with leading rows and then groups: their offsets, those rows, the groups' mask."""
-    offsets = np.zeros(len(sizes) + 1, int)
-    offsets[1:] = (leading + sizes).cumsum()
-    rows, is_group = offsets[:-1, None] + np.arange(leading), np.ones(offsets[-1], bool)
-    is_group[rows] = False
-    return offsets, rows, is_group

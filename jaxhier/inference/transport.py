@@ -80,9 +80,8 @@ class Transport(NamedTuple):
         values, rate = here + t * slope + (t * t + 0.25) * bend / 2, slope[0] + t * bend[0]
         root = values[1 + count :].reshape(count, count)
         location = values[1 : 1 + count] + jnp.sum(root * z[:-1], axis=1)
-        return jnp.append(location, values[0] + rate * (index - held)), jnp.log(rate) + jnp.sum(
-            jnp.log(jnp.diagonal(root))
-        )
+        log_jacobian = jnp.log(rate) + jnp.sum(jnp.log(jnp.diagonal(root)))
+        return jnp.append(location, values[0] + rate * (index - held)), log_jacobian
 
     def propose(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Independent values of z that follow the posterior closely, in every mode."""

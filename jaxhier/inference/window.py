@@ -14,7 +14,7 @@ from jaxhier.errors import InputError
 from jaxhier.inference import marginals
 from jaxhier.inference.cases import Cases
 from jaxhier.inference.density import evaluate_grid
-from jaxhier.inference.devices import select, stack, stream_items
+from jaxhier.inference.devices import in_blocks, select, stack, stream_items
 from jaxhier.inference.grid import Grid, Problem, solve
 from jaxhier.inference.rows import Frame, Row, finish_row
 from jaxhier.models.contract import Model, Point
@@ -73,7 +73,7 @@ def _cells(axis: Any, first: Any = 0, last: Any = None, xp: Any = np) -> Frame:
 
 def evaluate_window(model: Model, problem: Problem, locations: np.ndarray, spreads: np.ndarray) -> Window:
     height = min(len(spreads), max(_POINTS_AT_ONCE // len(locations), 1))
-    blocks = np.minimum(np.arange(-(-len(spreads) // height) * height), len(spreads) - 1).reshape(-1, height)
+    blocks = in_blocks(np.arange(-(-len(spreads) // height)), height, len(spreads))
     real = np.arange(blocks.size).reshape(blocks.shape) < len(spreads)
     parts, log_columns = [], np.full(len(locations), -np.inf)
     fetch = lambda items: (spreads[blocks[items]], real[items])  # noqa: E731

@@ -120,7 +120,8 @@ class BetaBinomial(Model):
         return math.log((successes + 0.5) / (trials - successes + 0.5)), -5.0, math.log(trials + 1) + 3
 
     def likelihood(self) -> Any:
-        if (size := tally.size_for(self.n, self._dispersions)) is None:
+        favoured = max(math.exp(min(self.spread_prior.landmark or 0, 100)), self.spread_prior.bounds[0])
+        if self._restated(BetaBinomial) or (size := tally.size_for(self.n, self._dispersions, favoured)) is None:
             return super().likelihood()
         return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size))
 

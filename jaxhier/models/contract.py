@@ -154,6 +154,10 @@ class Model(ABC):
         """log p(y_j | point, other groups) and the mean of the first coefficient without group j."""
         return self.log_marginal(point), self.coefficients(point).mean[0]
 
+    def _restated(self, base: type["Model"]) -> bool:
+        """Whether this is a subclass with a likelihood of its own, which the faster routes of `base` would ignore."""
+        return type(self).log_marginal is not base.log_marginal or type(self).population is not base.population
+
     # ---- The same for every model ----
 
     def __len__(self) -> int:

@@ -112,7 +112,8 @@ class GammaPoisson(Model):
         return math.log(events / self.exposure.sum()), -math.log(events + 1) / 2 - 2, 3.0
 
     def likelihood(self) -> Any:
-        if (size := tally.size_for(self.y, self._dispersions)) is None:
+        favoured = math.exp(min(-2 * (self.spread_prior.landmark or 0), 100))
+        if self._restated(GammaPoisson) or (size := tally.size_for(self.y, self._dispersions, favoured)) is None:
             return super().likelihood()
         logs, weights = np.log(self.exposure), np.array([np.ones(len(self)), self.y])
         if len(self) > _FEW_EXPOSURES:

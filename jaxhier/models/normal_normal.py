@@ -124,7 +124,7 @@ class NormalNormal(Collapsible):
         return total, origin + mean, -jnp.sum(terms) / 2
 
     def likelihood(self) -> Any:
-        if len(self) <= _FEW_GROUPS or len(self.columns) > 2:
+        if len(self) <= _FEW_GROUPS or len(self.columns) > 2 or self._restated(NormalNormal):
             return super().likelihood()
         parts = [_stand_ins(self.y[rows], self.se[rows]) for rows in chebyshev.panels(2 * np.log(self.se))]
         y, se, times = np.hstack(parts)

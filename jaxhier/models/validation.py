@@ -48,7 +48,7 @@ def require_aligned(named: Mapping[str, Any]) -> None:
 
 def _floats(name: str, values: Any) -> np.ndarray:
     limits.require("groups", operator.length_hint(values, 1))
-    if hasattr(values, "filled"):  # a masked array
+    if hasattr(type(values), "filled"):  # a masked array
         values = values.astype(float).filled(np.nan)
     try:
         return np.array(values, dtype=float)
@@ -85,7 +85,7 @@ def require_scale(name: str, values: Any) -> None:
 
 
 def _within(values: Any, low: float, high: float) -> bool:
-    if type(values) is not np.ndarray:
+    if type(values) is not np.ndarray or not values.size:
         return False
     least, most = ends(values)
     return low <= least and most <= high

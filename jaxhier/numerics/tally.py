@@ -46,17 +46,18 @@ def largest_count(size: int) -> float:
     return STIRLING_FROM * math.exp(chebyshev.reach(size))
 
 
-def size_for(counts: np.ndarray, dispersions: Callable[[], np.ndarray]) -> int | None:
+def size_for(counts: np.ndarray, dispersions: Callable[[], np.ndarray], favoured: float) -> int | None:
     """The fewest nodes that hold these counts, or None if a tally's rounding error would show.
 
-    That error follows Σ_j min(a, k_j). `dispersions()` gives each group's moment estimate of 1/a.
+    That error follows Σ_j min(a, k_j). `dispersions()` gives each group's moment estimate of 1/a, and the
+    prior may hold a as high as `favoured` against them.
     """
     if counts.sum() > 1e8:
         if len(counts) < 1000:
             return None
         estimates = dispersions()
         least = estimates.mean() - 5 * estimates.std() / math.sqrt(len(estimates)) if len(estimates) else 0.0
-        if not np.minimum(counts, 1 / max(least, 1e-300)).sum() <= 2e9:
+        if not np.minimum(counts, max(1 / max(least, 1e-300), favoured)).sum() <= 2e9:
             return None
     most = counts.max()
     return next((size for size in _SIZES if most <= largest_count(size)), None)

@@ -149,12 +149,7 @@ def _checks(findings: Findings) -> Drawn:
         axes = _panels(2, left=0.2, gap=0.4)
         for ax, check in zip(axes, checks, strict=True):
             plots.replicates(check, ax)
-        yield (
-            "replicates",
-            "Model checks",
-            "If the model fits, the data's histogram does not stand out.",
-            axes,
-        )
+        yield ("replicates", "Model checks", "If the model fits, the data's histogram does not stand out.", axes)
 
         named = len(findings.posterior.model) <= 25
         axes = _panels(2, 3.9, left=1.4 if named else 0.8, gap=0.4 if named else 0.9)
@@ -162,12 +157,7 @@ def _checks(findings: Findings) -> Drawn:
             plots.predictive_intervals(check, ax, level=level, measure=findings.questions.measure)
         if named:
             axes[1].set_yticks([])
-        yield (
-            "predictive",
-            "Model checks",
-            "Each raw estimate, in orange if it is outside its interval.",
-            axes,
-        )
+        yield ("predictive", "Model checks", "Each raw estimate, in orange if it is outside its interval.", axes)
 
     captions = ["The PIT is near uniform if the population's shape suits the groups."] * bool(checks)
     captions += ["A group's influence is how far leaving it out would move the posterior."] * bool(findings.loo)

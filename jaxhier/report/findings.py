@@ -260,7 +260,4 @@ def _prediction(findings: Findings) -> Answers:
     if (scores := findings.loo) is not None:
         yield "loo", scores.summary().dropna(axis="columns", how="all")
         if findings.questions.compare:
-            yield (
-                "comparison",
-                _if_possible(findings, "The comparison", lambda _: compare({"this model": scores})),
-            )
+            yield ("comparison", _if_possible(findings, "The comparison", lambda _: compare({"this model": scores})))

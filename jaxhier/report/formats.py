@@ -54,7 +54,7 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
         values = column.to_numpy(object, na_value=None, copy=True).tolist()
         if column.dtype.kind in "fiu":
             return Array(values, DataType.float64() if column.dtype.kind == "f" else DataType.int64())
-        return Array([None if value is None else _inert(str(value)) for value in values], DataType.string())
+        return Array([None if value is None else _inert(value) for value in values], DataType.string())
 
     frame = with_index(frame, "quantity")
     names = [_inert(str(name)) for name in frame.columns]
@@ -66,5 +66,6 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
             file.write(text.getvalue())
 
 
-def _inert(text: str) -> str:
-    return text if text[:1].isalnum() or not _FORMULA.match(text) else f"'{text}"
+def _inert(value: Any) -> str:
+    formula = isinstance(value, str) and not value[:1].isalnum() and _FORMULA.match(value)
+    return f"'{value}" if formula else str(value)

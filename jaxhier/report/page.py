@@ -106,11 +106,7 @@ def _page(
         if name in tables
     ]
     sections = [
-        (
-            name,
-            [one for one in pictures if one.section == name],
-            [one for one in shown if one[1].section == name],
-        )
+        (name, [one for one in pictures if one.section == name], [one for one in shown if one[1].section == name])
         for name in SECTIONS
     ]
     environment = jinja2.Environment(

@@ -82,15 +82,7 @@ def sensitivity(
     if np.isfinite(median[0]):
         ax.axvline(median[0], color=ORANGE, linewidth=0.6, linestyle=":")
     for place in places[np.isnan(median)]:
-        ax.text(
-            0.02,
-            place,
-            "no posterior",
-            transform=ax.get_yaxis_transform(),
-            va="center",
-            size=SMALL,
-            color=GREY,
-        )
+        ax.text(0.02, place, "no posterior", transform=ax.get_yaxis_transform(), va="center", size=SMALL, color=GREY)
     canvas.name_rows(ax, "y", table["prior"].tolist(), most=42)
     ax.set_ylim(len(table), -1)
     canvas.heading(ax, f"Median and {level_name(level)} central interval")

@@ -66,10 +66,7 @@ def pair(posterior: Posterior, ax: Axes | None = None, *, names: Sequence[str] |
         raise InputError(f"names must be two of the hyperparameters, not {names!r}.")
     x, y = (_draws(chains, name).ravel() for name in names)
     diverging = chains.statistics["diverging"].ravel().astype(bool)
-    sound, diverged = (
-        _thinned(np.flatnonzero(~diverging), 4000),
-        _thinned(np.flatnonzero(diverging), _MOST_MARKS),
-    )
+    sound, diverged = (_thinned(np.flatnonzero(~diverging), 4000), _thinned(np.flatnonzero(diverging), _MOST_MARKS))
 
     ax = canvas.prepare(ax, names[0], names[1])
     canvas.dots(ax, x[sound], y[sound])
