@@ -200,7 +200,7 @@ def test_a_subclass_keeps_its_own_likelihood(kind, x64):
             return super().log_marginal(point) / 2
 
     point, data = jh.Point(-1.0, 0.5), ([3, 9, 0, 40], [10, 20, 30, 90])
-    assert Tempered(*data).likelihood()(point) == pytest.approx(kind(*data).log_marginal(point).sum() / 2)
+    assert Tempered(*data).likelihood()(point) == pytest.approx(float(kind(*data).log_marginal(point).sum()) / 2)
 
 
 @pytest.mark.parametrize("kind", [jh.BetaBinomial, jh.GammaPoisson])
@@ -208,7 +208,7 @@ def test_huge_counts_keep_their_precision_under_complete_pooling(kind, x64):
     rng = np.random.default_rng(0)
     model = kind(rng.poisson(1e7 * rng.lognormal(0, 0.01, 2000)), 10**8).pooled()
     point = jh.Point(model.landmarks()[0], np.log(model.spread_prior.bounds[0]))
-    assert model.likelihood()(point) == pytest.approx(model.log_marginal(point).sum(), abs=1e-7)
+    assert model.likelihood()(point) == pytest.approx(float(model.log_marginal(point).sum()), abs=1e-7)
 
 
 def test_a_series_is_not_mistaken_for_a_masked_array():

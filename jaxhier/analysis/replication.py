@@ -136,6 +136,7 @@ class Replicates:
         ends = np.cumsum(blocks)
         cost = max(len(model), np.size(self.points.root[0]), _LEAST_COST)
         width = max(cached(cost // 2) // repeats, 1)
+        count = -(-int(ends[-1]) // width)
 
         def locate(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             block = items[:, None] * width + np.arange(width)
@@ -144,12 +145,12 @@ class Replicates:
         runs = stream_items(
             _measured,
             lambda items: (items, select(self.points, locate(items)[1])),
-            -(-int(ends[-1]) // width),
+            count,
             self.rng.integers(2**63),
             np.bool_(self.same),
             model,
             shared,
-            chunk=min(_ITEMS_IN_A_CALL, cached(cost // 256 + 1)),
+            chunk=min(_ITEMS_IN_A_CALL, cached(cost // 256 + 1)) if count > _ITEMS_IN_A_CALL**2 else 1,
             cost=cost * width * repeats,
             title="Replicates",
             route=self.route,

@@ -141,10 +141,11 @@ def _held_out(model: Model, points: Point) -> Iterator[tuple[np.ndarray, np.ndar
     """`Model.held_out` for runs of groups, with shape (groups, points)."""
     count = len(points.spread)
     width = 128 * breadth(16) if len(model) > 64 and count <= 2**15 else 16
+    chunk = 9 if count > 8 * _TILE else 1  # 32² nodes and the lookouts fill nine tiles
     fetch = lambda items: select(points, in_blocks(items, _TILE, count))  # noqa: E731
     for start in track(range(0, len(model), width), "Leave-one-out"):
         groups = padded(model, slice(start, start + width), width)
-        parts = map_items(_tile, fetch, -(-count // _TILE), groups, chunk=1, cost=width * _TILE)
+        parts = map_items(_tile, fetch, -(-count // _TILE), groups, chunk=chunk, cost=width * _TILE)
         log_density, location = (np.hstack(part)[: len(model) - start, :count] for part in parts)
         yield log_density, location
 
