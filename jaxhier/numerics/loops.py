@@ -76,9 +76,9 @@ def chunked_map(function: Callable[[Any], Any], items: Any, cost: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-def total(terms: Array, axis: int | None = None) -> Array:
+def total(terms: Array) -> Array:
     """`jnp.sum` of dear terms. XLA would compute them inside the sum's loop, which a CPU cannot vectorise."""
-    return jax.lax.optimization_barrier(jnp.sum(jax.lax.optimization_barrier(terms), axis))
+    return jax.lax.optimization_barrier(jnp.sum(jax.lax.optimization_barrier(terms)))
 
 
 def sum_blocks(function: Callable[[Any], Any], blocks: Any, count: Array, zero: Any) -> Any:
