@@ -201,6 +201,8 @@ def test_a_subclass_keeps_its_own_likelihood(kind, x64):
 
     point, data = jh.Point(-1.0, 0.5), ([3, 9, 0, 40], [10, 20, 30, 90])
     assert Tempered(*data).likelihood()(point) == pytest.approx(float(kind(*data).log_marginal(point).sum()) / 2)
+    table = jax.jit(Tempered(*data).likelihood_table)(np.array([-1.0]), np.array([0.5]))
+    assert table.item() == pytest.approx(float(kind(*data).log_marginal(point).sum()) / 2)
 
 
 @pytest.mark.parametrize("kind", [jh.BetaBinomial, jh.GammaPoisson])

@@ -132,6 +132,8 @@ class BetaBinomial(Model):
         return ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
+        if self._restated(BetaBinomial):
+            return super().likelihood_table(locations, spreads)
         size, n = 96, jnp.asarray(self.n)
         tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size))
         # Either way each group may err by 1e-10: rounding costs a tally about 1e-15 · min(α + β, n).

@@ -125,6 +125,8 @@ class GammaPoisson(Model):
         return _Gathered(tally.tally(self.y, size), logs[rows], *weights[:, rows] * real)
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
+        if self._restated(GammaPoisson):
+            return super().likelihood_table(locations, spreads)
         plain = super().likelihood_table  # which is smooth enough in log shape, twice the spread
         return chebyshev.interpolate_outer(lambda u, v: plain(u, v / 2), locations, 2 * spreads, 1e4 * len(self))
 
