@@ -5,6 +5,7 @@
 `--rehearse` runs only the table, at small sizes, on whatever device there is.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -153,7 +154,8 @@ if __name__ == "__main__":
     if not rehearsal:
         # In their own processes, and before this one has reserved the card's memory.
         subprocess.run([sys.executable, "-c", "import jax; jax.devices('gpu')"], check=True)
-        subprocess.run([sys.executable, "-m", "pytest", "--numprocesses", "0"], cwd=ROOT, check=True)
+        shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # some tests start processes of their own
+        subprocess.run([sys.executable, "-m", "pytest", "--numprocesses", "0"], cwd=ROOT, env=shared, check=True)
         subprocess.run([sys.executable, ROOT / "experiments" / "scaling.py"], cwd=ROOT, check=True)
     jax.config.update("jax_enable_x64", True)
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}\n")

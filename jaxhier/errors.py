@@ -3,9 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
+from jaxhier.escapes import harmless
+
 
 class InputError(ValueError):
     """Something that the user must change. The command line prints it and exits with status 2."""
+
+    def __str__(self) -> str:
+        return harmless(super().__str__())  # messages quote labels and headers
 
 
 class RowError(InputError):
@@ -16,7 +21,7 @@ class RowError(InputError):
         self.index, self.column, self.problem = index, column, problem
 
     def __str__(self) -> str:
-        return f"row {self.index + 1}, column {self.column!r}: {self.problem}"
+        return harmless(f"row {self.index + 1}, column {self.column!r}: {self.problem}")
 
 
 class ImproperPosteriorError(InputError):

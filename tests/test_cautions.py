@@ -33,7 +33,7 @@ def test_few_studies(name, priors):
 
 @pytest.mark.parametrize("name", ["rates_bimodal", "rates_near_one"])
 def test_rare_events_are_offered_a_prior_that_suits(name):
-    model = case_model(name)
+    model = case_model(name, mean_prior="beta:1,1")
     (warning,) = prior_warnings(jh.fit(model))
     mended, rate = jh.fit(model.with_priors(**offered(warning))), model.y.sum() / model.n.sum()
     assert abs(mended.summary().loc["mean", "mean"] - rate) < 0.2 * min(rate, 1 - rate)

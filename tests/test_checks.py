@@ -31,7 +31,7 @@ def beta_nodes(posterior):
 @pytest.mark.parametrize("kind", ["same", "new"])
 @pytest.mark.parametrize("row", expectations("checks"), ids=lambda row: row["name"])
 def test_p_values_match_the_reference(row, kind):
-    summary = check(jh.fit(case_model(row["name"])), 200_000, replicate=kind).summary()
+    summary = check(jh.fit(case_model(row["name"], **row["priors"])), 200_000, replicate=kind).summary()
     assert summary.p_value.to_dict() == pytest.approx(row["p_values"][kind], abs=0.006)
 
 

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -143,16 +144,17 @@ def test_text_output_names_the_device(command, capsys):
 
 
 def test_reading_options():
+    read = partial(jh.read_model, "normal-normal", independent=True)
     frame = pd.DataFrame({"group": list("aabb"), "y": [1.0, 3, 4, 8], "se": 1, "variance": 4, "n": [1, 2, 3, 4]})
     with pytest.raises(jh.InputError, match="both se and variance"):
         jh.read_model("normal-normal", frame)
-    assert jh.read_model("normal-normal", frame, uncertainty="variance").se.tolist() == [2] * 4
+    assert read(frame, uncertainty="variance").se.tolist() == [2] * 4
     assert jh.read_model("normal-normal", frame[["group", "y"]], sigma=2).y.tolist() == [2, 6]
     coded = frame.drop(columns="variance").assign(dose=[1, 2, 1, 2], site=list("pqqr"))
     for source, name in (coded, "factor(dose)"), (coded.astype({"dose": "category"}), "dose"):
-        assert jh.read_model("normal-normal", source, covariates=[name]).design.names == ["intercept", "dose=2"]
-    assert "site = 'p'" in str(jh.read_model("normal-normal", coded, covariates=["site"], by="group")["b"])
-    logged = jh.read_model("normal-normal", frame, uncertainty="se", covariates=["log(n)"])
+        assert read(source, covariates=[name]).design.names == ["intercept", "dose=2"]
+    assert "site = 'p'" in str(read(coded, covariates=["site"], by="group")["b"])
+    logged = read(frame, uncertainty="se", covariates=["log(n)"])
     np.testing.assert_allclose(logged.arguments()["covariates"]["log(n)"], np.log(frame.n), atol=1e-15)
     trials = pd.DataFrame({"trial": ["x", "z"], "events_t": [0, 3], "n_t": 9, "events_c": 2, "n_c": 9})
     assert jh.effect_sizes(trials, "or")["corrected"].tolist() == [True, False]
@@ -200,6 +202,52 @@ def test_a_missing_gpu_is_a_clear_error():
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "cuda extra" in done.stderr
+
+
+@pytest.mark.parametrize("device", ["gpu", "auto"])
+def test_a_gpu_that_fails_to_start_gives_jaxs_reason(device):
+    Path("jax_plugins").mkdir()
+    Path("jax_plugins/broken.py").write_text("def initialize():\n    raise RuntimeError('the driver is too old')\n")
+    command = [sys.executable, "-m", "jaxhier", "fit", "normal-normal", "missing", "--device", device]
+    Path("missing").touch()
+    done = subprocess.run(
+        command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, capture_output=True, text=True, check=False
+    )
+    assert "the driver is too old" in done.stderr.splitlines()[0]
+    assert "Traceback" not in done.stderr
+
+
+def test_by_counts_its_failures_and_fails_if_all_do(capsys, refusal):
+    Path("sets.csv").write_text("set,y,se\na,1,1\na,2,1\nb,1,1\nb,2,1\nb,4,1\n")
+    Path("bad.csv").write_text("set,y,se\na,1,1\na,2,1\nb,Not Available,1\n")
+    for command in "fit", "check", "loo", "report":
+        assert "2 of 2 data sets failed. The first is 'a'" in refusal(
+            command, "normal-normal", "bad.csv", "--by", "set"
+        )
+        assert not Path("results").exists()
+        assert main([command, "normal-normal", "sets.csv", "--by", "set", "--json"]) == 0
+        assert "1 of 2 data sets failed" in capsys.readouterr().err
+
+
+def test_every_output_states_its_priors(capsys, document):
+    Path("rare.csv").write_text("set,y,n\na,20,10000\na,25,10000\na,18,10000\nb,9,20\nb,7,30\n")
+    one, many = ("beta-binomial", "rare.csv", "--independent"), ("beta-binomial", "rare.csv", "--by", "set")
+    for command in "fit", "check", "loo":
+        assert document(command, *one)["priors"] == {"mean_prior": "beta:1,1", "concentration_prior": "default"}
+        found = document(command, *many)
+        assert [found[key]["priors"]["mean_prior"] for key in "ab"] == ["beta:1,46.9", "beta:1,1"]
+        for job, text in (one, "mean_prior = beta:1,1"), (many, "beta:1,46.9"):
+            assert main([command, *job]) == 0
+            assert text in capsys.readouterr().out
+    document("report", *many, "--replicates", 0, "--no-loo")
+    assert all("beta:1,46.9" in Path("results/rare", name).read_text() for name in ("report.html", "tables/priors.csv"))
+
+
+def test_a_folder_of_earlier_defaults_repeats_its_run(document):
+    earlier = Path(__file__).parent / "reference" / "format_1" / "events"
+    again, before = document("run", earlier / "config.toml"), json.loads((earlier / "summary.json").read_text())
+    assert again["priors"]["mean_prior"] == "log-flat"
+    assert again["hyper"]["log_mean"] == pytest.approx(before["hyper"]["log_mean"], rel=1e-4)
 
 
 def test_help_and_config_errors_import_no_jax():
@@ -260,9 +308,13 @@ def test_a_second_process_traces_nothing_and_survives_a_damaged_cache():
     assert "_mapped" in first.stderr
     assert "_mapped" not in second.stderr
     assert json.loads(second.stdout)["hyper"]["tau"]["q50"] == pytest.approx(2.77, abs=0.005)
-    for path in Path("cache/kernels").iterdir():
-        path.write_bytes(path.read_bytes()[:100])
+    for index, path in enumerate(sorted(Path("cache/kernels").iterdir())):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content if index else content[:100])
+    damaged = {path: path.read_bytes() for path in Path("cache/kernels").iterdir()}
     assert run("polls_2016", "--tau-prior", "half-normal:2").stdout == first.stdout
+    assert len(damaged) > 2 and all(path.read_bytes() != content for path, content in damaged.items())
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(monkeypatch):

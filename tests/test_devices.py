@@ -2,16 +2,19 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import jaxhier as jh
+from jaxhier.app import machine
 from jaxhier.inference import compilation
 from jaxhier.numerics import loops
 
@@ -83,15 +86,36 @@ def test_two_processes_agree_with_one(launch, polls):
     np.testing.assert_allclose(found, jh.check(polls, 500_000).summary()["p_value"], atol=1e-5)
 
 
-def test_a_lost_process_ends_the_run_and_leaves_no_results(launch, tmp_path):
+def test_a_whole_run_on_two_processes(launch, tmp_path, rats):
+    config = Path(__file__).parents[1] / "configs" / "rat_tumors.toml"
+    leader, follower = launch("run", config, "--out", tmp_path / "out", "--json")
+    (out, errors), (silence, _) = leader.communicate(timeout=300), follower.communicate(timeout=60)
+    assert (leader.returncode, follower.returncode, silence) == (0, 0, ""), errors
+    assert json.loads(out)["hmc_diagnostics"]["converged"]
+    assert len(list((tmp_path / "out" / "figures").iterdir())) > 5
+    np.testing.assert_allclose(jh.load(tmp_path / "out").table(), rats.table(), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [({"CUDA_VISIBLE_DEVICES": "4,7"}, [[0], [1], [0]]), ({"JAX_LOCAL_DEVICE_IDS": "0,1"}, [None] * 3)],
+)
+def test_processes_take_their_machines_gpus_in_turn(environment, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", environment)
+    assert [machine._own_gpu(process) for process in range(3)] == expected
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_lost_process_ends_the_run_and_leaves_no_results(stop, launch, tmp_path):
     out = tmp_path / "out"
     leader, follower = launch("report", "normal-normal", "polls_2016", "--replicates", 10**10, "--out", out)
     deadline = time.monotonic() + 100
     while "%|" not in leader.stderr.readline():  # the progress bar: both are at work
         assert leader.poll() is None
         assert time.monotonic() < deadline
-    follower.kill()
+    follower.send_signal(stop)
     printed, _ = leader.communicate(timeout=120)
+    assert follower.wait(timeout=60) == (130 if stop == signal.SIGTERM else -stop)
     assert leader.returncode != 0
     assert (printed, list(tmp_path.iterdir())) == ("", [])
 
@@ -110,6 +134,7 @@ def test_a_gpus_wider_chunks_give_the_same_results(monkeypatch, x64):
         return len(calls), [*found, table]
 
     with compilation.compile_hastily():
+        monkeypatch.setattr(loops, "_elements_on", lambda device: loops._CACHED)  # also when the tests run on a GPU
         many, narrow = work()
         monkeypatch.setattr(loops, "_elements_on", lambda device: 2**24)
         few, wide = work()

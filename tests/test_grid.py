@@ -14,6 +14,7 @@ from jaxhier.inference.cases import GROUP
 from jaxhier.inference.devices import precise
 
 ROWS = expectations("posteriors")
+BOOK_PRIOR = {"mean_prior": "beta:1,1"}
 BOOK_WINDOW = {"window": ((-2.3, -1.3), (1, 5)), "resolution": (101, 401)}
 
 
@@ -34,7 +35,7 @@ def test_random_data_match_the_oracle(seed):
     else:
         n = np.ceil(rng.lognormal(5, 1, size))
         y = rng.binomial(n.astype(int), rng.beta(2, 10 ** rng.uniform(0, 2), size)).astype(float)
-        model, expected = jh.BetaBinomial(y, n), oracle.beta_binomial(labels, y, n)
+        model, expected = jh.BetaBinomial(y, n, mean_prior="beta:1,1"), oracle.beta_binomial(labels, y, n)
     assert_matches(jh.fit(model).to_dict(), expected)
 
 
@@ -156,7 +157,7 @@ def test_an_unknown_prior_reports_only_the_moments_that_converge(groups, orders)
         (jh.BetaBinomial([0, 0, 0], 20), "concentration_prior"),
         (jh.BetaBinomial([0, 20, 0], 20), "concentration_prior"),
         (jh.NormalNormal([28, 8], [15, 10]), "tau_prior"),
-        (jh.GammaPoisson([0, 0], [3, 4]), "mean_prior"),
+        (jh.GammaPoisson([0, 0], [3, 4], mean_prior="log-flat"), "mean_prior"),
     ],
 )
 def test_an_improper_posterior_names_a_prior_that_works(model, fix):
@@ -177,7 +178,7 @@ def test_a_grid_that_cannot_converge_refuses():
 
 @pytest.mark.parametrize("name", ["rates_bimodal", "rates_rats_book", "effects_bimodal"])
 def test_draws_are_continuous_and_follow_the_posterior(name):
-    posterior, count = jh.fit(case_model(name).take(slice(-12, None))), 40_000
+    posterior, count = jh.fit(case_model(name, **BOOK_PRIOR if "rates" in name else {}).take(slice(-12, None))), 40_000
     draws, summary = posterior.sample(count, seed=3), posterior.summary()
     first = next(iter(posterior.model.hyper))
     assert len(np.unique(draws[first])) == count

@@ -51,7 +51,7 @@ def test_hard_cases_agree_with_the_grid(name, priors):
 
 
 def test_a_second_mode_gets_its_mass_and_the_audit_sees_when_it_does_not():
-    posterior = jh.fit(case_model("rates_bimodal"), "hmc")
+    posterior = jh.fit(case_model("rates_bimodal", mean_prior="beta:1,1"), "hmc")
     points, weight = posterior.exact.nodes()
     assert weight @ (points.spread > 10) == pytest.approx(0.16, abs=0.01)
     assert np.mean(posterior.points.spread > 10) == pytest.approx(weight @ (points.spread > 10), abs=0.025)

@@ -6,7 +6,19 @@ from pathlib import Path
 
 import jaxhier
 
-LAYERS = ["errors", "limits", "progress", "data", "numerics", "models", "inference", "analysis", "report", "app"]
+LAYERS = [
+    "escapes",
+    "errors",
+    "limits",
+    "progress",
+    "data",
+    "numerics",
+    "models",
+    "inference",
+    "analysis",
+    "report",
+    "app",
+]
 ROOT = Path(jaxhier.__file__).parent
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -32,7 +32,7 @@ def normal_elpd(y, se, x, group):
 
 @pytest.mark.parametrize("row", expectations("checks"), ids=lambda row: row["name"])
 def test_elpd_matches_the_reference(row):
-    result = loo(jh.fit(case_model(row["name"])))
+    result = loo(jh.fit(case_model(row["name"], **row["priors"])))
     np.testing.assert_allclose(result.pointwise, row["elpd_by_group"], atol=1e-5, rtol=0)
     assert result.elpd == pytest.approx(row["elpd"], abs=1e-5)
     assert result.se == pytest.approx(len(result.model) * stats.sem(row["elpd_by_group"]), abs=1e-4)

@@ -56,7 +56,7 @@ def test_a_model_rebuilds_from_its_arguments(model, point):
 
 @pytest.mark.parametrize("name", ["rates_rats_book", "rates_huge_n_common", "rates_near_one"])
 def test_log_posterior_is_accurate_at_any_concentration(name, x64):
-    model = case_model(name)
+    model = case_model(name, mean_prior="beta:1,1")
     u = float(special.logit(model.y.sum() / model.n.sum())) + 1e-5
     for v in (-30, 0, 3, 20, 40, 60):
         with mpmath.workdps(70):

@@ -122,7 +122,7 @@ def test_a_level_with_no_successes_needs_a_prior():
 
 @pytest.mark.parametrize(
     ("y", "prior", "reference"),
-    [([5, 1, 0, 14, 3, 19, 1, 22], None, None), ([0] * 8, "gamma:2,3", stats.gamma(2, scale=1 / 3))],
+    [([5, 1, 0, 14, 3, 19, 1, 22], "log-flat", None), ([0] * 8, "gamma:2,3", stats.gamma(2, scale=1 / 3))],
 )
 def test_gamma_poisson_matches_a_quadrature(y, prior, reference):
     y, exposure = np.array(y), np.array([94, 16, 63, 126, 5, 31, 1, 10.0])
@@ -131,7 +131,7 @@ def test_gamma_poisson_matches_a_quadrature(y, prior, reference):
     shape, rate = np.exp(-2 * v), np.exp(-2 * v - u)
     log_mass = stats.nbinom.logpmf(y, shape[:, None], rate[:, None] / (rate[:, None] + exposure)).sum(1)
     weight = special.softmax(
-        log_mass + stats.norm.logpdf(v, 0, 0.3) + (reference.logpdf(np.exp(u)) + u if prior else 0)
+        log_mass + stats.norm.logpdf(v, 0, 0.3) + (reference.logpdf(np.exp(u)) + u if reference else 0)
     )
     summary = posterior.summary()
     for name, values in {"log_mean": u, "cv": np.exp(v)}.items():
@@ -146,6 +146,6 @@ def test_gamma_poisson_matches_a_quadrature(y, prior, reference):
             a / b**2,
             lambda at, a=a, b=b: special.gammainc(a, b * max(at, 0)),
         )
-    assert summary.loc[["mean", "new_group"], "mean"].isna().all() == (prior is None)
+    assert summary.loc[["mean", "new_group"], "mean"].isna().all() == (reference is None)
     median = optimize.brentq(lambda x: weight @ special.gammainc(shape, rate * np.exp(x)) - 0.5, -30, 5)
     assert np.log(summary.loc["new_group", "q50"]) == pytest.approx(median, abs=1e-3)

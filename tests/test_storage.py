@@ -85,3 +85,21 @@ def test_files_of_format_1_still_open(name):
     assert posterior.model.group_labels() == ["a", "b", "c"]
     assert posterior.summary().loc["theta[b]", "q50"] == pytest.approx(0.28, abs=0.03)
     assert posterior.diagnostics["method"] == {"grid": "grid", "chains": "hmc"}[name]
+
+
+def test_stored_fits_keep_the_defaults_they_were_made_with():
+    folder = Path(__file__).parent / "reference" / "format_1"
+    events, levels = jh.load(folder / "events"), jh.load(folder / "levels.nc")
+    assert events.model.stated_priors["mean_prior"] == "log-flat"
+    assert events.summary().loc["mean", ["mean", "sd"]].isna().all()
+    np.testing.assert_allclose(jh.fit(events.model.with_priors()).table(), events.table(), rtol=1e-4)
+    assert levels.model.with_priors().design.names == ["intercept", "region=NA"]
+
+
+def test_dates_and_durations_are_saved_as_such(tmp_path):
+    days = np.array([3, 40, 17, 900, 365], "m8[D]")
+    covariates = {"date": np.datetime64("2020-02-29T12:00") + days, "wait": days[::-1]}
+    posterior = jh.fit(jh.NormalRegression(ODD.y, ODD.se, covariates=covariates, tau_prior="half-normal:7"))
+    jh.save(posterior, tmp_path / "run.nc", draws=10)
+    at = {"date": "2021-01-01", "wait": np.timedelta64(48, "h")}
+    np.testing.assert_allclose(jh.load(tmp_path / "run.nc").predict(at), posterior.predict(at), rtol=1e-9)

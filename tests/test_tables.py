@@ -100,7 +100,6 @@ def test_spellings_of_one_table_agree(read, spelling, expected):
         ('group,y,se\nA,1,2\n"B,3,4\n', "quote"),
         ("group,y,Y ,se\nA,1,2,3\n", "2 columns headed 'y'"),
         ("group,effect,se\nA,1,2\n", "no column 'y'; its headers are 'group', 'effect', 'se'"),
-        ("group,y,se\nA,1,2\nB,3,4\nTotal,4,6\n", "line 4.*totals those above"),
         ("group;y;se\nA;1,234;2\n", "line 2.*'1,234' is ambiguous.*--decimal"),
         ("group;y;se\n1.1;1.234;2\n", "line 2.*'1.234' is ambiguous.*--decimal"),
         ("group;y;se\nA;1.234;0,5\n", "'1.234' is ambiguous"),

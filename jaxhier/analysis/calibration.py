@@ -15,6 +15,7 @@ from jaxhier.analysis.evaluation import evaluate, require_level, require_proper
 from jaxhier.analysis.evidence import covers_coefficients
 from jaxhier.analysis.prediction import simulate_groups
 from jaxhier.errors import ConvergenceError, InputError
+from jaxhier.escapes import harmless_lines
 from jaxhier.inference import marginals
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.cases import GROUP, Cases, Request, leading_cases
@@ -24,6 +25,7 @@ from jaxhier.inference.grid import Grid, unconverged
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.summaries import WORST_QUANTILE_ERROR
 from jaxhier.models.contract import Model, Point
+from jaxhier.models.specs import spelled
 from jaxhier.numerics import random
 from jaxhier.numerics.distributions import Normal
 from jaxhier.progress import track
@@ -48,12 +50,14 @@ class Calibration:
     ranks: pd.DataFrame
     failures: dict[int, Failure]  # by simulation; these have no row in `ranks`
     unconverged: list[int]  # simulations whose own diagnostics warned; these do have a row
+    priors: dict[str, str] = dataclasses.field(default_factory=dict)  # of every simulation and every fit
 
     def __repr__(self) -> str:
-        return (
+        return harmless_lines(
             f"<Calibration {'passed' if self.passed else 'failed'}: {len(self.ranks):,} simulations ranked, "
-            f"{len(self.failures)} not fitted, {len(self.unconverged)} unconverged>\n"
-            f"{self.summary().to_string(float_format='{:.3f}'.format)}"
+            f"{len(self.failures)} not fitted, {len(self.unconverged)} unconverged>",
+            spelled(self.priors),
+            self.summary().to_string(float_format="{:.3f}".format),
         )
 
     def band(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,8 +91,9 @@ def calibrate(
 ) -> Calibration:
     """Simulate data sets like the model's from its priors, fit each by `method`, and rank the truth.
 
-    The model's own y is not used. The quantities are its coordinates, any coefficients, and θ for the groups
-    of the least, the middle and the greatest size. `options` go to `fit_many`.
+    Every fit has the model's priors, so its own y matters only where it scaled a default one. The quantities are
+    its coordinates, any coefficients, and θ for the groups of the least, the middle and the greatest size.
+    `options` go to `fit_many`.
     """
     if not isinstance(model, Model):
         raise InputError(f"calibrate takes a model, not a {type(model).__name__}.")
@@ -122,7 +127,7 @@ def calibrate(
     # A truth can fall below every one of finitely many draws, but the band allows no rank of exactly 0.
     ranks = np.clip(ranks, 1e-12, 1 - 1e-12)
     frame = pd.DataFrame(ranks, pd.RangeIndex(simulations, name="simulation"), names)
-    return Calibration(frame.drop(index=list(failures)), failures, doubtful)
+    return Calibration(frame.drop(index=list(failures)), failures, doubtful, model.stated_priors)
 
 
 def _names(model: Model, groups: np.ndarray) -> list[str]:

@@ -11,6 +11,7 @@ from jaxhier.analysis.sensitivity import suited_priors
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
+from jaxhier.models.normal_normal import tau_advice
 from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
 from jaxhier.numerics.distributions import Beta, expit
 
@@ -41,7 +42,10 @@ def _sentence(model: Model, finding: str, *places: int) -> str:
     offered = {place: suited_priors(model)[place] for place in places}
     changes = {_prior(model, at)[0]: prior for at, prior in offered.items() if str(_prior(model, at)[1]) != prior}
     advice = "Report the prior with the result, and compare others with sensitivity()."
-    if changes:
+    if _prior(model, places[0])[0] == "tau_prior":
+        advised = tau_advice(model.measure)
+        advice = advice if repr(str(_prior(model, _SPREAD)[1])) in advised else advised
+    elif changes:
         keywords = " and ".join(f"{name} = {prior!r}" for name, prior in changes.items())
         flags = " ".join(f"--{name.replace('_', '-')} {prior}" for name, prior in changes.items())
         advice = f"Use what you know of the field, or try {keywords} ({flags})."

@@ -65,7 +65,8 @@ class Check:
     def to_dict(self) -> dict[str, Any]:
         """The document that `jaxhier check --json` prints."""
         statistics = {row.pop("statistic"): row for row in records(self.columns())}
-        return {"statistics": statistics, "replicate": self.replicate, "replicates": int(self.replicates)}
+        settings = {"replicate": self.replicate, "replicates": int(self.replicates)}
+        return {"statistics": statistics, **settings, "priors": self.model.stated_priors}
 
     def values(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """A statistic of the observed and of the replicated data, for a fair sample of the replicates."""

@@ -12,6 +12,7 @@ from jaxhier.analysis.evaluation import on_grid, require_posterior
 from jaxhier.analysis.results import BatchResults, frame, records, strict
 from jaxhier.analysis.reweighting import TOLERANCE, Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
+from jaxhier.escapes import harmless_lines
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.devices import precise
 from jaxhier.inference.fitting import fit, fit_many
@@ -61,7 +62,7 @@ class Loo:
     def __repr__(self) -> str:
         table = self.summary().drop(columns="reason").to_string(max_rows=20, float_format="{:.4g}".format)
         head = f"<leave-one-out of {self.model!r}: elpd {self.elpd:.2f}, se {self.se:.2f}>"
-        return "\n".join([head, *self.warnings, table])
+        return harmless_lines(head, *self.warnings, table)
 
     def columns(self) -> dict[str, Any]:
         names = "influence_mean", "influence_spread", "method", "k_hat", "reason"
@@ -79,7 +80,11 @@ class Loo:
     def to_dict(self) -> dict[str, Any]:
         """The document that `jaxhier loo --json` prints."""
         totals = {"elpd": strict(self.elpd), "se": strict(self.se)}
-        return totals | {"groups": records(self.columns()), "warnings": self.warnings}
+        return totals | {
+            "groups": records(self.columns()),
+            "priors": self.model.stated_priors,
+            "warnings": self.warnings,
+        }
 
 
 @overload

@@ -124,7 +124,7 @@ def _alternatives(model: Model) -> list[dict[str, str]]:
         spreads = [f"log-normal:{middle + shift},{sd}" for sd in (1, 2) for shift in (-2, 0, 2)]
         spreads += [f"log-normal:{middle},3", "pareto:1,0.5", "pareto:1,1.5", "default"]
         spreads += scaled("half-cauchy:{}", 0.25, 1, 4) + scaled("exponential:{}", 1, 10, power=-1)
-        locations = ["beta:0.5,0.5", "logit-normal:0,1.5", "logit-normal:0,5"]
+        locations = ["default", "beta:0.5,0.5", "logit-normal:0,1.5", "logit-normal:0,5"]
     else:
         spreads = scaled("half-normal:{}", 0.125, 0.25, 0.5, 1, 2, 4) + scaled("half-cauchy:{}", 0.25, 0.5, 1, 2)
         spreads += scaled("half-t:4,{}", 0.5, 1) + scaled("exponential:{}", 0.5, 1, power=-1)
@@ -133,7 +133,7 @@ def _alternatives(model: Model) -> list[dict[str, str]]:
             spreads.append("flat")
             locations = ["flat", *scaled("normal:0,{}", 1)]
         else:
-            locations = ["default", f"log-normal:{round(_log_rate(model))},1"]
+            locations = ["default", "log-flat", f"log-normal:{round(_log_rate(model))},1"]
     return [
         *({spread: prior} for prior in spreads),
         *({location: prior} for prior in (*locations, suited[0])),

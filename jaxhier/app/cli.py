@@ -4,13 +4,14 @@ import argparse
 import gc
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxhier.app import stopping
 from jaxhier.app.arguments import as_tables, build_parser
 from jaxhier.errors import InputError
+from jaxhier.escapes import harmless
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,9 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except OSError as error:
-        return _fail(f"{error}. No results were written.", 1)
+        return _fail(" ".join([f"{error}.", *getattr(error, "__notes__", ())]), 1)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return 0
@@ -31,23 +32,30 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def entry() -> None:
     """`main`, for a process that does nothing else."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also tidies up
+    stopping.obey_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # imports and tracing make many objects and little garbage
-    status = main()
+    status = 1
+    try:
+        status = main()
+    finally:
+        if status:
+            stopping.end_soon(status)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or what could not be written would fail again
     gc.freeze()
     sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"jaxhier: {message}", file=sys.stderr)
+    print(f"jaxhier: {harmless(message)}", file=sys.stderr)
     return status
 
 
 def _execute(arguments: argparse.Namespace) -> None:
     from jaxhier.app import folder, machine
     from jaxhier.app.config import parse_config, read_toml
+    from jaxhier.app.migration import with_defaults_of_its_time
     from jaxhier.data.datasets import CREDITS
     from jaxhier.progress import show_progress
 
@@ -58,7 +66,7 @@ def _execute(arguments: argparse.Namespace) -> None:
             from jaxhier.app.study import run_study
 
             return run_study(raw, arguments.config, arguments.out, arguments.overwrite, arguments.json)
-        config = parse_config(raw, arguments.config.parent)
+        config = parse_config(with_defaults_of_its_time(raw, arguments.config), arguments.config.parent)
     else:
         file = raw["data"]["file"]
         if file in CREDITS and not Path(file).is_file():
@@ -66,7 +74,7 @@ def _execute(arguments: argparse.Namespace) -> None:
         config, name = parse_config(raw), Path(file).stem
         if config.hmc is not None and config.method != "hmc" and arguments.command != "report":
             raise InputError("The options of HMC need --method hmc.")
-    out = folder.destination(arguments.out, name, arguments.overwrite) if "out" in arguments else None
+    out = folder.Destination.of(arguments.out, name, arguments.overwrite) if "out" in arguments else None
 
     cluster = machine.Cluster(arguments.coordinator, arguments.processes, arguments.process)
     joined = arguments.distributed or cluster != machine.Cluster()
@@ -77,7 +85,7 @@ def _execute(arguments: argparse.Namespace) -> None:
         if out is not None:
             from jaxhier.app.runner import run
 
-            return run(job, out, arguments.overwrite)
+            return run(job, out)
         if arguments.command == "check":
             return commands.check(job, arguments.replicate)
         return getattr(commands, arguments.command)(job)

@@ -16,11 +16,12 @@ from jaxhier.errors import InputError
 from jaxhier.inference import fitting
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.compilation import compile_hastily
+from jaxhier.inference.keyed import Keyed
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.reading import Reader
 from jaxhier.report.batches import describe_batch, documents_of, summary_tables, warnings_of
 from jaxhier.report.formats import encode, encode_with_groups
-from jaxhier.report.summary import describe
+from jaxhier.report.summary import describe, headline
 from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
 
 _FEW_GROUPS = 1000  # below which compiling takes longer than running, however it is compiled
@@ -48,15 +49,36 @@ class Job:
     def show(self, document: Callable[[], Iterable[str]], text: Callable[[], str]) -> None:
         """Print the pieces of JSON, or the text. Every process computes it, since they share the work."""
         pieces = document() if self.as_json else [text(), f"\nDevice: {self.machine.description}."]
-        if self.machine.leader:
-            sys.stdout.writelines(itertools.chain(pieces, "\n"))
+        with self.machine.alone():
+            if self.machine.leader:
+                sys.stdout.writelines(itertools.chain(pieces, "\n"))
+                sys.stdout.flush()
+
+    def count_failures(self, results: Keyed[Any]) -> None:
+        """On standard error, where a script that keeps only the JSON still shows them."""
+        if results.errors and self.machine.leader:
+            print(f"jaxhier: {_failures(results)}", file=sys.stderr)
+
+
+def require_results(results: Keyed[Any]) -> None:
+    if not len(results):
+        raise InputError(_failures(results))
+
+
+def _failures(results: Keyed[Any]) -> str:
+    errors = results.errors
+    first = next(key for key in results.order if key in errors)
+    return f"{len(errors):,} of {len(results.order):,} data sets failed. The first is {first!r}: {errors[first]}"
 
 
 def fit(job: Job) -> None:
     questions = job.config.questions
     with compile_hastily(job.small):
         if isinstance(posterior := job.posterior, Batch):
-            return job.show(lambda: [encode(documents_of(posterior, questions.quantiles))], lambda: _batch_text(job))
+            posterior.tables(questions.quantiles)
+            require_results(posterior)
+            job.show(lambda: [encode(documents_of(posterior, questions.quantiles))], lambda: _batch_text(job))
+            return job.count_failures(posterior)
         posterior.table(questions.quantiles)
         warnings = prior_warnings(posterior)
 
@@ -93,20 +115,22 @@ def _show_result(job: Job, result: Any, heading: Callable[[], str], drop: Sequen
         return result.summary().drop(columns=list(drop), errors="ignore")
 
     if isinstance(batch := job.posterior, Batch):
+        require_results(result)
         each = {key: warned(batch[key], one) for key, one in result.items()}
 
         def documents() -> list[str]:
             found = result.to_dict()
             return [encode(found | {str(key): found[str(key)] | {"warnings": texts} for key, texts in each.items()})]
 
-        return job.show(documents, lambda: describe_batch(batch, each, result.errors, table()))
-    warnings = warned(job.posterior, result)
-    return job.show(
-        lambda: [encode(result.to_dict() | {"warnings": warnings})],
-        lambda: "\n".join(
-            filter(None, [as_warnings(warnings), heading(), format_table(table().dropna(axis=1, how="all"))])
-        ),
-    )
+        job.show(documents, lambda: describe_batch(batch, each, result.errors, table()))
+        return job.count_failures(result)
+    warnings, notes = warned(job.posterior, result), job.model.notes
+
+    def text() -> str:
+        body = f"{heading()}\n{format_table(table().dropna(axis=1, how='all'))}"
+        return joined([as_warnings(warnings), headline(job.posterior), body, paragraphs(notes, "")])
+
+    return job.show(lambda: [encode(result.to_dict() | {"warnings": warnings, "notes": notes})], text)
 
 
 def check(job: Job, replicate: str) -> None:
@@ -142,6 +166,7 @@ def calibration_document(result: Any) -> dict[str, Any]:
     return {
         "passed": result.passed,
         "simulations": len(result.ranks) + len(result.failures),
+        "priors": result.priors,
         "failures": {str(index): str(failure.error) for index, failure in result.failures.items()},
         "unconverged": result.unconverged,
         "quantities": result.summary().to_dict("index"),

@@ -1,11 +1,13 @@
 """Setting up the process for a command: its device, its peers on other hosts, and its cache of kernels."""
 
 import contextlib
+import logging
+import logging.handlers
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import platformdirs
 
@@ -26,6 +28,20 @@ class Machine(NamedTuple):
     description: str
     leader: bool  # of several processes, the one that prints and writes
 
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """End the shared work. Every process must enter; inside, each computes on its own device and waits for none."""
+        import jax
+
+        from jaxhier.numerics.loops import current_device
+
+        if not jax.distributed.is_initialized():
+            yield
+            return
+        jax.distributed.shutdown()
+        with jax.default_device(current_device()):
+            yield
+
 
 @contextlib.contextmanager
 def prepared(device: str, cluster: Cluster | None = None) -> Iterator[Machine]:
@@ -37,18 +53,43 @@ def prepared(device: str, cluster: Cluster | None = None) -> Iterator[Machine]:
 
     if cluster is not None:
         _join(cluster)
-    try:
-        found = jax.devices(None if device == "auto" else device)
-    except RuntimeError:
-        raise InputError(
-            "No GPU is available to JAX. Install GPU support with the cuda extra (uv sync --extra cuda), "
-            "or use --device cpu."
-        ) from None
+    found = _devices(device)
     description = f"{found[0].platform} ({len(found)} x {found[0].device_kind}"
     description += f", in {jax.process_count()} processes)" if cluster else ")"
     chosen = contextlib.nullcontext() if device == "auto" else jax.default_device(device)
-    with chosen, keep_kernels(cache_folder()):
-        yield Machine(description, jax.process_index() == 0)
+    try:
+        with chosen, keep_kernels(cache_folder()):
+            yield Machine(description, jax.process_index() == 0)
+    except jax.errors.JaxRuntimeError as error:
+        if cluster is None:
+            raise
+        raise OSError(f"The shared work failed, as it does when a process is lost: {error}") from None
+
+
+def _devices(device: str) -> list[Any]:
+    """The devices of this kind. JAX raises some reasons why a GPU did not start, and only logs others."""
+    import jax
+
+    logger, log = logging.getLogger("jax._src.xla_bridge"), logging.handlers.BufferingHandler(100)
+    log.setLevel(logging.WARNING)
+    logger.addHandler(log)
+    failures = []
+    try:
+        found = jax.devices(None if device == "auto" else device)
+    except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS names only an absent GPU
+        found, failures = [], [str(error) or f"JAX_PLATFORMS is {jax.config.jax_platforms}"]
+    finally:
+        logger.removeHandler(log)
+    logged = [str(record.exc_info[1]) if record.exc_info else record.getMessage() for record in log.buffer]
+    reasons = " ".join(" ".join(logged + failures).split())
+    if not found:
+        raise InputError(
+            f"No GPU is available to JAX, which says: {reasons.rstrip('.')}. Install GPU support with the cuda extra "
+            "(uv sync --extra cuda, or cuda12 for an older driver or card), or use --device cpu."
+        )
+    if reasons:
+        print(f"jaxhier: JAX says: {reasons}", file=sys.stderr)
+    return found
 
 
 def _join(cluster: Cluster) -> None:
@@ -60,17 +101,28 @@ def _join(cluster: Cluster) -> None:
     # The collectives library prints its greetings to standard output, where they would spoil the JSON.
     sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
+    jax.config.update("jax_enable_preemption_service", False)  # which would take SIGTERM for itself
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process,
+            local_device_ids=None if process is None else _own_gpu(process),
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator,  # by default it would listen on every interface
             heartbeat_timeout_seconds=_PATIENCE,
         )
     except ValueError as error:
         raise InputError(f"--distributed found no SLURM or Open MPI job ({error}). Give --coordinator.") from None
+
+
+def _own_gpu(process: int) -> list[int] | None:
+    """One GPU for each process, as under SLURM: a machine's processes take its cards in turn."""
+    if os.environ.get("JAX_LOCAL_DEVICE_IDS"):  # the user's choice, which JAX reads
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = len(visible.split(",")) if visible else len(list(Path("/dev").glob("nvidia[0-9]*")))
+    return [process % cards if cards else process]
 
 
 def cache_folder() -> Path | None:

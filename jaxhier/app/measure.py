@@ -2,7 +2,6 @@
 
 import os
 import platform
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -74,6 +73,15 @@ def _moments(posterior: Any) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.sqrt((values - mean[:, None]) ** 2 @ weight + [points.root**2 @ weight, 0])
 
 
+def _peak_memory() -> float:
+    """In bytes, or NaN on Windows."""
+    try:
+        import resource
+    except ImportError:
+        return np.nan
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 @precise
 def measure(load: Workload, device: str, seed: int) -> dict[str, Any]:
     with machine.prepared(device) as here, jh.use_devices(load.devices):
@@ -87,13 +95,12 @@ def measure(load: Workload, device: str, seed: int) -> dict[str, Any]:
             errors.append(float(error_of(result)))
             del result
         first = jax.devices(None if device == "auto" else device)[0]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "platform": first.platform,
         "compile_seconds": max(seconds[0] - min(seconds[1:]), 0.0),
         "run_seconds": min(seconds[1:]),
-        "peak_memory_mb": peak / 1e6,
+        "peak_memory_mb": _peak_memory() / 1e6,
         "device_memory_mb": (first.memory_stats() or {}).get("peak_bytes_in_use", np.nan) / 1e6,
         "error": float(np.sqrt(np.mean(np.square(errors)))),
         "hardware": f"{here.description}; {platform.machine()}, {cores} cores",

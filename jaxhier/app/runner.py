@@ -1,10 +1,11 @@
 """A whole run: fit, answer the config's questions, print them, and write a result folder."""
 
+import contextlib
 import dataclasses
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +16,15 @@ from jaxhier import __version__
 from jaxhier.analysis.checks import check
 from jaxhier.analysis.leave_one_out import loo
 from jaxhier.app import folder
-from jaxhier.app.commands import Job, calibration_document, run_calibration
+from jaxhier.app.commands import Job, calibration_document, require_results, run_calibration
 from jaxhier.data.datasets import CREDITS
+from jaxhier.errors import InputError
+from jaxhier.escapes import harmless
 from jaxhier.inference.exact import GridPosterior
 from jaxhier.inference.fitting import fit
 from jaxhier.progress import QUIET_SECONDS
 from jaxhier.report import storage
-from jaxhier.report.batches import describe_batch, documents_of, summary_tables
+from jaxhier.report.batches import describe_batch, documents_of, priors_table, summary_tables
 from jaxhier.report.files import write_batch_files, write_calibration, write_files
 from jaxhier.report.findings import gather
 from jaxhier.report.formats import encode
@@ -36,12 +39,12 @@ class _Outcome(NamedTuple):
     write: Callable[[Path], None]
 
 
-def run(job: Job, out: Path, overwrite: bool) -> None:
+def run(job: Job, destination: folder.Destination) -> None:
     config = job.config
     job.posterior  # noqa: B018 (first, so that an improper posterior is the only message)
-    resolved = config.resolved(out)
+    resolved = config.resolved(destination.path)
     if config.data.by is None:
-        resolved["priors"] = {name.removesuffix("_prior"): str(spec) for name, spec in job.model.priors.items()}
+        resolved["priors"] = {name.removesuffix("_prior"): prior for name, prior in job.model.stated_priors.items()}
     libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpyro", "optax", "numpy")}
     record: dict[str, Any] = {
         "format": FORMAT,
@@ -53,13 +56,35 @@ def run(job: Job, out: Path, overwrite: bool) -> None:
         "config": tomli_w.dumps(resolved),
     }
     outcome = _single(job, record) if config.data.by is None else _batch(job, record)
-    if job.machine.leader:
-        _announce(job, f"Writing {out}")
-        with folder.staged(out, overwrite) as staging:
-            outcome.write(staging)
-            (staging / "config.toml").write_text(record.pop("config"), "utf-8")
-            (staging / folder.RECORD).write_text(encode(record | {"files": folder.contents(staging)}) + "\n", "utf-8")
-        job.show(outcome.document, lambda: f"{outcome.text()}\n\nResults are in {out}; open report.html.")
+
+    def fill(staging: Path) -> None:
+        outcome.write(staging)
+        (staging / "config.toml").write_text(record.pop("config"), "utf-8")
+        (staging / folder.RECORD).write_text(encode(record | {"files": folder.contents(staging)}) + "\n", "utf-8")
+
+    with job.machine.alone():  # figures and saved draws take more kernels, which the others would not join
+        if not job.machine.leader:
+            return
+        _announce(job, "Writing the results")
+        with _noting("No results were written."):
+            out = folder.publish(destination, fill)
+        if out != destination.path and not destination.numbered:
+            raise InputError(f"{destination.path} was taken while this run was at work, so its results are in {out}.")
+        with _noting(f"Standard output is incomplete, but the results are in {out}."):
+            ending = harmless(f"Results are in {out}; open report.html.")
+            job.show(outcome.document, lambda: f"{outcome.text()}\n\n{ending}")
+        if config.data.by is not None:
+            job.count_failures(job.posterior)
+
+
+@contextlib.contextmanager
+def _noting(outcome: str) -> Iterator[None]:
+    """Say what became of the results, if the machine fails in this block."""
+    try:
+        yield
+    except OSError as error:
+        error.add_note(outcome)
+        raise
 
 
 def _announce(job: Job, step: str) -> None:
@@ -97,7 +122,8 @@ def _single(job: Job, record: dict[str, Any]) -> _Outcome:
 def _batch(job: Job, record: dict[str, Any]) -> _Outcome:
     batch, questions = job.posterior, job.config.questions
     summaries = summary_tables(batch, questions)
-    tables = dict(summaries)
+    require_results(batch)
+    tables = summaries | {"priors": priors_table(batch)}
     documents = documents_of(batch, questions.quantiles)
     if count := questions.replicates_for(len(job.reader.table)):
         _announce(job, "Checking")

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxhier.data.notation import MISSING, Notation, readings
+from jaxhier.data.notation import Notation, is_missing, readings
+from jaxhier.data.times import Time, kind_of_time, to_days
 
 SAMPLE = 200  # rows from which a layout, a decimal mark or a column's type is judged
 
 _CODE = re.compile(r"0\d+")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T].*)?")
 
 
 def cell_text(cell: Any) -> str:
@@ -48,12 +50,17 @@ def filled_rows(columns: Sequence[NDArray[Any]]) -> slice | NDArray[np.intp]:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column. `cells` is numeric, or holds objects; `spelling` fetches the text behind parsed numbers."""
+    """One column. `cells` is numeric, or holds objects.
+
+    `spelling` fetches the cells as a reader sees them: the text behind parsed numbers, or a merged cell on each of
+    its rows. `categorical` says that the source declares categories, even if they are numbers.
+    """
 
     header: str
     cells: NDArray[Any]
     notation: Notation
     spelling: Callable[[], NDArray[Any]] | None = None
+    categorical: bool = False
 
     @cached_property
     def texts(self) -> NDArray[np.object_]:
@@ -72,8 +79,27 @@ class Column:
         """Whether at least half of the cells that hold anything are numbers."""
         if self.cells.dtype != object:
             return True
-        present = [text for text in self._sample if text.casefold() not in MISSING]
-        return bool(present) and 2 * sum(bool(readings(text)) for text in present) >= len(present)
+        return self._is_mostly(readings)
+
+    @cached_property
+    def time(self) -> Time | None:
+        """Whether the column holds dates, stored as such or spelled as 2024-12-31, or durations."""
+        if self.cells.dtype != object:
+            return None
+        return "date" if self._is_mostly(_ISO_DATE.fullmatch) else kind_of_time(self.cells)
+
+    @cached_property
+    def days(self) -> NDArray[np.float64]:
+        """The dates or durations, with NaN where a cell has none."""
+        if self.time == "date":
+            return to_days(
+                np.where([_ISO_DATE.fullmatch(text) is not None for text in self.texts], self.texts, ""), "date"
+            )
+        return to_days(self.cells, "duration")
+
+    def _is_mostly(self, test: Callable[[str], Any]) -> bool:
+        present = [text for text in self._sample if not is_missing(text)]
+        return bool(present) and 2 * sum(bool(test(text)) for text in present) >= len(present)
 
     @cached_property
     def is_text(self) -> bool:

@@ -200,7 +200,7 @@ def _text_positions(layout: _Layout) -> set[int]:
     return {
         position
         for position, header in enumerate(layout.headers[: layout.width])
-        if header_key(header) == "group"
+        if header_key(header) in ("group", "study")
         or any(is_code(cell) or cell[:1].isalpha() for row in layout.sample for cell in row[position:][:1])
     }
 

@@ -29,12 +29,16 @@ class Effects:
 
 @dataclass(frozen=True)
 class Measure:
-    """An effect measure. `natural` names its own scale and gives the increasing map back to it."""
+    """An effect measure. `natural` names its own scale and gives the increasing map back to it.
+
+    `tau_scale` is that of a weakly informative half-normal prior on τ, for a measure that has no units.
+    """
 
     columns: tuple[str, ...]
     title: str
     estimate: Callable[..., Estimate]
     natural: tuple[str, Callable[[Any], Any]] | None = None
+    tau_scale: float | None = None
 
 
 def measure_key(measure: str) -> str:
@@ -162,11 +166,11 @@ _COUNTS = ("events_t", "n_t", "events_c", "n_c")
 _MEANS = ("mean_t", "sd_t", "n_t", "mean_c", "sd_c", "n_c")
 
 MEASURES: dict[str, Measure] = {
-    "OR": Measure(_COUNTS, "log odds ratio", _from_counts(_log_odds), ("odds ratio", np.exp)),
-    "RR": Measure(_COUNTS, "log risk ratio", _from_counts(_log_risk), ("risk ratio", np.exp)),
+    "OR": Measure(_COUNTS, "log odds ratio", _from_counts(_log_odds), ("odds ratio", np.exp), 0.5),
+    "RR": Measure(_COUNTS, "log risk ratio", _from_counts(_log_risk), ("risk ratio", np.exp), 0.5),
     "RD": Measure(_COUNTS, "risk difference", _from_counts(_risk)),
     "MD": Measure(_MEANS, "mean difference", _mean_difference),
-    "SMD": Measure(_MEANS, "standardised mean difference", _hedges_g),
-    "ROM": Measure(_MEANS, "log ratio of means", _log_ratio_of_means, ("ratio of means", np.exp)),
-    "ZCOR": Measure(("r", "n"), "Fisher's z", _fisher_z, ("correlation", np.tanh)),
+    "SMD": Measure(_MEANS, "standardised mean difference", _hedges_g, tau_scale=0.5),
+    "ROM": Measure(_MEANS, "log ratio of means", _log_ratio_of_means, ("ratio of means", np.exp), 0.5),
+    "ZCOR": Measure(("r", "n"), "Fisher's z", _fisher_z, ("correlation", np.tanh), 0.2),
 }

@@ -41,7 +41,7 @@ def find_header(rows: Sequence[Row], wanted: Set[str]) -> int:
 def value_cells(headers: Row, rows: Iterable[Sequence[object]], wanted: Set[str]) -> Iterator[str]:
     """The text cells that may show the decimal mark. Labels such as "1.1" must have no say in it."""
     keys = [header_key(header) for header in headers]
-    values = (wanted - {"group"}) & set(keys) or set(keys) - {"group", ""}
+    values = (wanted - {"group"}) & set(keys) or set(keys) - {"group", "study", ""}
     for row in rows:
         for key, cell in zip(keys, row, strict=False):
             if key in values and isinstance(cell, str):

@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Literal, Self
 
 Mark = Literal[".", ","]
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-"})
+_MISSING = re.compile(
+    r"[-–—.?]*|[(<\[#]?(n[/.]?[ar]\.?|nan|nat|null|none|missing|no data"
+    r"|not[ _-](reported|available|applicable|stated|recorded|specified|given))[)>\]]?",
+    re.IGNORECASE,
+)
 
 _SPACERS = " \u00a0\u2009\u202f'’"
 _THOUSANDS: dict[Mark, str] = {".": "," + _SPACERS, ",": "." + _SPACERS}
@@ -21,6 +25,27 @@ _SPELLINGS: dict[Mark, re.Pattern[str]] = {
     for mark, thousands in _THOUSANDS.items()
 }
 _TO_PYTHON = {mark: str.maketrans(mark, ".", thousands) for mark, thousands in _THOUSANDS.items()}
+
+
+def is_missing(text: str) -> bool:
+    """Whether `text` is empty, or stands for a number that is: "NA", "n/a", "NR", "Not reported" and the like."""
+    return _MISSING.fullmatch(text.strip()) is not None
+
+
+def missing_levels(levels: Set[str]) -> set[str]:
+    """Those of a covariate's levels that stand for a missing value. "None" is a real one, as is "-" beside "+"."""
+    real = ("none", "-") if "+" in levels else ("none",)
+    return {level for level in levels if is_missing(level) and level.lower() not in real}
+
+
+def missing_value(text: str) -> str:
+    return f"the value is missing ({text!r})" if text else "the value is missing"
+
+
+def missing_level(text: str) -> str:
+    return f"{missing_value(text)}; fill it in or delete the row" + (
+        ", or rename it if it is a category" if text else ""
+    )
 
 
 def readings(text: str) -> dict[Mark, float]:
@@ -62,8 +87,8 @@ class Notation:
     def problem(self, text: str) -> str:
         """Why `text` has no finite value."""
         values = readings(text)
-        if text.casefold() in MISSING:
-            return f"the value is missing ({text!r})" if text else "the value is missing"
+        if is_missing(text):
+            return missing_value(text)
         if not values or not all(map(math.isfinite, values.values())):
             return f"{text!r} is not a finite number"
         if self.stated:

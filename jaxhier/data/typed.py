@@ -2,9 +2,11 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Sequence, Set
+import json
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +17,18 @@ from jaxhier.data.headers import filled, find_header, matches, value_cells
 from jaxhier.data.notation import Mark, Notation
 from jaxhier.errors import InputError
 
+Range = tuple[tuple[int, int], tuple[int, int]]  # the row and column of its first cell and of its last
+
+
+class _Tab(NamedTuple):
+    rows: list[list[Any]]
+    merged: list[Range]
+
 
 def read_workbook(content: bytes, name: str, wanted: Set[str], decimal: Mark | None, sheet: str | None) -> Sheet:
     """The table on the named sheet of a workbook, else on the only sheet that could hold it."""
     tabs = _tabs(content, name, sheet)
-    tops = {title: [list(map(cell_text, row)) for row in rows[:SAMPLE]] for title, rows in tabs.items()}
+    tops = {title: [list(map(cell_text, row)) for row in tab.rows[:SAMPLE]] for title, tab in tabs.items()}
     titles = [title for title, top in tops.items() if any(map(filled, top))]
     # A sheet of notes has none of the wanted headers, and so is no rival to a sheet that has.
     titles = [title for title in titles if any(matches(row, wanted) for row in tops[title])] or titles
@@ -28,15 +37,28 @@ def read_workbook(content: bytes, name: str, wanted: Set[str], decimal: Mark | N
     if len(titles) > 1:
         raise InputError(f"{name} has data on sheets {', '.join(map(repr, titles))}; choose one with --sheet")
 
-    rows, top = tabs[titles[0]], tops[titles[0]]
+    (rows, merged), top = tabs[titles[0]], tops[titles[0]]
     index = find_header(top, wanted)
-    cells = list(np.array(rows, dtype=object)[index + 1 :].T)
-    return _sheet(name, top[index], cells, wanted, decimal, lambda row: f"row {index + 2 + row}")
+    cells = np.array(rows, dtype=object)
+    # A merged label belongs to each of its rows. A merged number may be their total, so it stays on the first.
+    shown = cells.copy()
+    for (first, column), (last, _) in merged:
+        if first > index and first < len(cells) and column < cells.shape[1]:
+            shown[first : last + 1, column] = cells[first, column]
+    body, spellings = list(cells[index + 1 :].T), list(shown[index + 1 :].T)
+    return _sheet(name, top[index], body, wanted, decimal, lambda row: f"row {index + 2 + row}", spellings=spellings)
 
 
-def _tabs(content: bytes, name: str, sheet: str | None) -> dict[str, list[list[Any]]]:
-    """The rows of the named sheet, or of every visible one."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+def _tabs(content: bytes, name: str, sheet: str | None) -> dict[str, _Tab]:
+    """The named sheet, or every visible one."""
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
+
+    def tab(title: str) -> _Tab:
+        try:
+            found = book.get_sheet_by_name(title, load_merged_cells=True)
+        except MergedCellsNotSupported:  # OpenDocument, where the lower rows of a merged cell are then empty
+            return _Tab(book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False), [])
+        return _Tab(found.to_python(skip_empty_area=False), found.merged_cell_ranges)
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -45,10 +67,7 @@ def _tabs(content: bytes, name: str, sheet: str | None) -> dict[str, list[list[A
         elif not (titles := [title for title in book.sheet_names if title.casefold() == sheet.casefold()]):
             known = ", ".join(map(repr, book.sheet_names))
             raise InputError(f"{name} has no sheet {sheet!r}; its sheets are {known}")
-        return {
-            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
-            for title in titles
-        }
+        return {title: tab(title) for title in titles}
     except CalamineError as error:
         raise InputError(f"{name} cannot be read as a workbook: {error}") from None
 
@@ -68,14 +87,21 @@ def read_parquet(content: bytes, name: str, wanted: Set[str], decimal: Mark | No
         raise InputError(f"{name} cannot be read as a Parquet file: it is cut short or encrypted")
     try:
         table = arro3.io.read_parquet(io.BytesIO(content)).read_all()
-        cells = dict(zip(table.column_names, map(array, table.columns), strict=True))
+        headers, cells = table.column_names, list(map(array, table.columns))
+        # Parquet has no categories of its own. Arrow notes them as dictionaries, and pandas in its metadata.
+        described = json.loads(table.schema.metadata.get(b"pandas", "{}")).get("columns", ())
+        categorical = {column["field_name"] for column in described if column["pandas_type"] == "categorical"}
+        categorical |= {
+            name for name, kind in zip(headers, table.schema.types, strict=True) if DataType.is_dictionary(kind)
+        }
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # arro3 reports some damage as a Rust panic, which is not an Exception
         raise InputError(f"{name} cannot be read as a Parquet file: {error}") from None
-    if "__index_level_0__" in cells:  # the unnamed index of a DataFrame
-        cells = {"": cells.pop("__index_level_0__"), **cells}
-    return _sheet(name, list(cells), list(cells.values()), wanted, decimal)
+    if "__index_level_0__" in headers:  # the unnamed index of a DataFrame
+        index = headers.index("__index_level_0__")
+        headers, cells = ["", *headers[:index], *headers[index + 1 :]], [cells.pop(index), *cells]
+    return _sheet(name, headers, cells, wanted, decimal, categorical=categorical)
 
 
 def read_frame(frame: pd.DataFrame, wanted: Set[str], decimal: Mark | None) -> Sheet:
@@ -84,13 +110,15 @@ def read_frame(frame: pd.DataFrame, wanted: Set[str], decimal: Mark | None) -> S
     levels = [level for level in index.names if level is not None and level not in frame.columns]
     series = [*map(index.get_level_values, levels), *(column for _, column in frame.items())]
     headers, cells = [cell_text(column.name) for column in series], [_array(column) for column in series]
+    categorical = {cell_text(column.name) for column in series if isinstance(column.dtype, pd.CategoricalDtype)}
+    sheet = partial(_sheet, "the DataFrame", headers, cells, wanted, decimal, categorical=categorical)
     if index.nlevels > 1:
         names = np.fromiter((" / ".join(map(cell_text, key)) for key in index), object, len(index))
     elif index.name is None and index.equals(pd.RangeIndex(len(index))):
-        return _sheet("the DataFrame", headers, cells, wanted, decimal)
+        return sheet()
     else:
         names = _array(index)
-    return _sheet("the DataFrame", headers, cells, wanted, decimal, row_names=(index.name or "", names))
+    return sheet(row_names=(index.name or "", names))
 
 
 def frame_digest(frame: pd.DataFrame) -> str:
@@ -116,6 +144,8 @@ def _sheet(
     decimal: Mark | None,
     place: Callable[[int], str] = lambda row: f"row {row + 1}",
     row_names: tuple[str, NDArray[Any]] | None = None,
+    spellings: Sequence[NDArray[Any]] = (),
+    categorical: Collection[str] = (),
 ) -> Sheet:
     if not any(headers):
         raise InputError(f"{name} has no columns")
@@ -124,7 +154,10 @@ def _sheet(
     # A row that has a name and no values is missing data, not an empty row.
     is_named = row_names is not None and (row_names[0] or row_names[1].dtype == object)
     kept = slice(None) if is_named else filled_rows(cells)
-    columns = [Column(header, column[kept], notation) for header, column in zip(headers, cells, strict=True)]
+    columns = [
+        Column(header, column[kept], notation, partial(shown.__getitem__, kept), header in categorical)
+        for header, column, shown in zip(headers, cells, spellings or cells, strict=True)
+    ]
     sheet = Sheet(name, columns, lambda row: place(row if isinstance(kept, slice) else kept[row]))
     if row_names is None:
         return sheet

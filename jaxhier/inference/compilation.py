@@ -12,7 +12,6 @@ import importlib
 import os
 import pickle
 import platform
-import tempfile
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -26,7 +25,6 @@ from jaxhier.numerics.loops import current_device
 
 # XLA's library fusions copy each broadcast operand to memory, which doubles the time of our reductions.
 _TUNING = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
-_TUNED_BELOW = (0, 13)  # a later JAX may drop an option, which would be an error
 
 _folder: Path | None = None
 _hasty = False
@@ -73,9 +71,8 @@ def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: b
 def _jitted(function: Callable[..., Any], arrays: int, static: int, hasty: bool) -> Any:
     # NumPyro imports this module, which adds to the key of JAX's caches: every earlier kernel would compile again.
     importlib.import_module("jax.experimental.pallas")
-    options: dict[str, Any] = _TUNING if jax.__version_info__ < _TUNED_BELOW else {}
-    options = options | ({"xla_backend_optimization_level": 0} if hasty else {})
-    return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options or None)
+    options = _TUNING | ({"xla_backend_optimization_level": 0} if hasty else {})
+    return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options)
 
 
 def _portable(value: Any) -> Any:
@@ -106,18 +103,25 @@ def _processor() -> str:
 
 def _load(path: Path) -> Callable[..., Any] | None:
     try:
-        payload, inputs, outputs, uses_lapack = pickle.loads(path.read_bytes())
+        stored = path.read_bytes()
+        if stored[:32] != _checksum(path, content := stored[32:]):
+            return None
+        payload, inputs, outputs, uses_lapack = pickle.loads(content)
         if uses_lapack:  # its routines are bound only when one is lowered; until then a call would crash
             jax.jit(jax.numpy.linalg.qr).lower(np.eye(2))
         return serialize_executable.deserialize_and_load(payload, inputs, outputs, execution_devices=[current_device()])
-    except Exception:  # absent or damaged; either way it is compiled afresh
+    except Exception:  # absent, or not for this machine; either way it is compiled afresh
         return None
 
 
 def _store(path: Path, lowered: Any) -> Callable[..., Any]:
     compiled = lowered.compile()
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_bytes(pickle.dumps((*serialize_executable.serialize(compiled), "lapack" in lowered.as_text())))
-        draft.replace(path)
+    content = pickle.dumps((*serialize_executable.serialize(compiled), "lapack" in lowered.as_text()))
+    with contextlib.suppress(OSError):  # a file that is cut short, or that two processes wrote, fails its checksum
+        path.write_bytes(_checksum(path, content) + content)
     return compiled
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """An executable is machine code, and one wrong bit in it can crash or give wrong numbers."""
+    return hashlib.sha256(path.name.encode() + content).digest()

@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxhier import limits
 from jaxhier.errors import InputError
+from jaxhier.escapes import harmless_lines
 from jaxhier.inference.cases import GROUP, NEW_GROUP, Cases, Request, leading_cases
 from jaxhier.inference.devices import precise
 from jaxhier.inference.draws import stream_effects
@@ -66,7 +67,7 @@ class Posterior(ABC):
     def __repr__(self) -> str:
         table = self.summary().to_string(max_rows=20, float_format="{:.4g}".format)
         warnings = (f"WARNING: {warning}" for warning in self.diagnostics["warnings"])
-        return "\n".join([f"<{self.method} posterior of {self.model!r}>", *warnings, table])
+        return harmless_lines(f"<{self.method} posterior of {self.model!r}>", *warnings, table)
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -122,6 +123,7 @@ class Posterior(ABC):
             "new_group": new_group,
             "groups": [dict(zip(keys, row, strict=False)) for row in rows],
             "log_evidence": self.log_evidence,
+            "priors": self.model.stated_priors,
             "diagnostics": self.diagnostics,
         }
 

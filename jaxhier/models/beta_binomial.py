@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxhier.errors import ImproperPosteriorError
-from jaxhier.models import specs, validation
+from jaxhier.models import default_priors, specs, validation
 from jaxhier.models.contract import Hyper, Model, Point, outer
 from jaxhier.models.priors import PositivePrior, ProportionPrior
 from jaxhier.numerics import tally
@@ -32,7 +32,8 @@ _HYPER = {
 class BetaBinomial(Model):
     """Rates: `y` successes in `n` trials for each group.
 
-    The default prior is p(α, β) ∝ (α + β)^-2.5, which is uniform on the mean α/(α + β) and on (α + β)^-½.
+    The default prior is p(α, β) ∝ (α + β)^-2.5, which is uniform on the mean α/(α + β) and on (α + β)^-½. Where
+    successes or failures are rarer than 1 in 10, the mean's default follows the data: see `default_priors`.
     A prior is a NumPyro distribution or a string such as "beta:2,8" or "log-normal:3,2".
     """
 
@@ -59,6 +60,8 @@ class BetaBinomial(Model):
         validation.require_counts("n", n)
         validation.require(y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?")
         priors = specs.parse_all(self.name, mean_prior=mean_prior, concentration_prior=concentration_prior)
+        if priors["mean_prior"] == specs.DEFAULT:
+            priors["mean_prior"] = default_priors.for_proportions(y, n)
         super().__init__(
             y=y,
             n=n,

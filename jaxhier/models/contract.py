@@ -164,7 +164,7 @@ class Model(ABC):
         return len(self.y)
 
     def __repr__(self) -> str:
-        priors = "".join(f", {name}={str(spec)!r}" for name, spec in (self.priors or {}).items())
+        priors = "".join(f", {name}={prior!r}" for name, prior in self.stated_priors.items())
         return f"{type(self).__name__}({np.shape(self.y)[-1]} groups{priors})"
 
     @property
@@ -185,6 +185,11 @@ class Model(ABC):
     def prior_names(self) -> list[str]:
         """The constructor's arguments for priors: the location's, the spread's, then any others."""
         return list(self.priors or {})
+
+    @property
+    def stated_priors(self) -> dict[str, str]:
+        """The priors in use, defaults included, as the constructor takes them."""
+        return {name: str(spec) for name, spec in (self.priors or {}).items()}
 
     def named(self, points: Point) -> dict[str, Any]:
         """The coordinates of NumPy points by name, with any coefficients on the user's scale."""
@@ -210,7 +215,7 @@ class Model(ABC):
         return self._assemble(fields)
 
     def subset(self, rows: Any) -> Self:
-        """The model that the constructor gives for some of the groups."""
+        """The model that the constructor gives for some of the groups, under the same priors."""
         return self.take(rows).with_priors()
 
     def distinct(self, *sets: np.ndarray) -> tuple[Self, Any, np.ndarray]:

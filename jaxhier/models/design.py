@@ -6,16 +6,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxhier import limits
+from jaxhier.data.notation import missing_level, missing_levels
+from jaxhier.data.times import Time, from_days, kind_of_time, to_days
 from jaxhier.errors import InputError, RowError
 from jaxhier.models import validation
 
 
+class Level(str):
+    """A category that a model already has, and so is no missing value however it is spelled."""
+
+
 class Design(NamedTuple):
-    """A categorical covariate gets one indicator for each level but the first in sorted order."""
+    """A categorical covariate gets one indicator for each level but the first in sorted order.
+
+    Dates and durations count in days.
+    """
 
     levels: dict[str, tuple[str, ...] | None]  # None for a numeric covariate
     centre: np.ndarray  # of each column, the intercept first
     scale: np.ndarray
+    times: dict[str, Time]  # the covariates that are dates or durations
 
     @classmethod
     def of(cls, covariates: Any, size: int) -> "Design":
@@ -26,10 +36,11 @@ class Design(NamedTuple):
             if len(values) != size:
                 raise InputError(f"There are {size} groups but the covariate {name!r} has {len(values)} values.")
         limits.require("covariates", sum(1 if found is None else len(found) - 1 for found in levels.values()), 1)
-        raw = cls(levels, np.zeros(1), np.ones(1)).matrix(covariates)
+        times = {name: kind for name, values in columns.items() if (kind := kind_of_time(values))}
+        raw = cls(levels, np.zeros(1), np.ones(1), times).matrix(covariates)
         centre, scale = raw.mean(axis=0), np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), 1.0)
         centre[0] = 0
-        design = cls(levels, centre, scale)
+        design = cls(levels, centre, scale, times)
         if len(set(design.names)) < len(design.names):
             raise InputError("A covariate may not be called 'intercept'; rename it.")
         if size >= len(centre):
@@ -59,7 +70,7 @@ class Design(NamedTuple):
             if name not in columns:
                 raise InputError(f"The covariate {name!r} is missing; the model has {', '.join(self.levels)}.")
             if found is None:
-                coded += validation.columns(**{name: columns[name]})
+                coded += validation.columns(**{name: _numbers(name, columns[name], self.times.get(name))})
                 continue
             texts = np.array([str(value) for value in columns[name]], object)
             if len(unknown := np.flatnonzero(~np.isin(texts, found))):
@@ -74,10 +85,12 @@ class Design(NamedTuple):
         raw, columns, at = matrix * self.scale + self.centre, {}, 1
         for name, found in self.levels.items():
             if found is None:
-                columns[name], at = raw[:, at], at + 1
+                columns[name] = from_days(raw[:, at], self.times[name]) if name in self.times else raw[:, at]
+                at += 1
             else:
                 indicators, at = raw[:, at : at + len(found) - 1], at + len(found) - 1
-                columns[name] = np.array(found, object)[np.rint(indicators @ np.arange(1, len(found))).astype(int)]
+                codes = np.rint(indicators @ np.arange(1, len(found))).astype(int)
+                columns[name] = np.fromiter(map(Level, found), object)[codes]
         return columns
 
     def _refuse_collinear(self, matrix: np.ndarray) -> None:
@@ -94,7 +107,26 @@ class Design(NamedTuple):
 def _columns(covariates: Any) -> dict[str, np.ndarray]:
     if not isinstance(covariates, Mapping) and not hasattr(covariates, "columns"):
         raise InputError("covariates must be a DataFrame, or a mapping from names to columns.")
-    return {str(name): _cells(values) for name, values in covariates.items()}
+    columns = {}
+    for name, values in covariates.items():
+        if str(name) in columns:
+            raise InputError(f"Two covariates are called {str(name)!r}; rename one.")
+        columns[str(name)] = _cells(values)
+    return columns
+
+
+def _numbers(name: str, values: np.ndarray, kind: Time | None) -> np.ndarray:
+    """A numeric covariate's values. A duration may also be given as its number of days, and a date as text."""
+    found = kind_of_time(values)
+    if found is not None and found != kind:
+        raise RowError(0, name, f"this is a {found}, but the model was fitted to {kind or 'number'}s")
+    if kind is None or (kind, found) == ("duration", None):
+        return values
+    if found is None:
+        for index, value in enumerate(values):
+            if not _is_missing(value) and not (isinstance(value, str) and "-" in value):
+                raise RowError(index, name, f"{value} is not a date such as 2024-12-31")
+    return to_days(values, kind)
 
 
 def _cells(values: Any) -> np.ndarray:
@@ -106,17 +138,18 @@ def _cells(values: Any) -> np.ndarray:
 
 
 def _is_numeric(values: np.ndarray) -> bool:
-    return values.dtype.kind in "biuf" or not all(isinstance(value, str) or _is_missing(value) for value in values)
+    return values.dtype.kind in "biufMm" or not all(isinstance(value, str) or _is_missing(value) for value in values)
 
 
 def _is_missing(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
 def _levels(name: str, values: np.ndarray) -> tuple[str, ...]:
+    missing = missing_levels({value for value in values if isinstance(value, str) and not isinstance(value, Level)})
     for index, value in enumerate(values):
-        if _is_missing(value):
-            raise RowError(index, name, "the value is missing")
+        if _is_missing(value) or value in missing:
+            raise RowError(index, name, missing_level(str(value) if isinstance(value, str) else ""))
     found = tuple(sorted(set(map(str, values))))
     if len(found) < 2:
         raise InputError(

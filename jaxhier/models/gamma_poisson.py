@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxhier.errors import ImproperPosteriorError
-from jaxhier.models import specs, validation
+from jaxhier.models import default_priors, specs, validation
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.models.priors import PositivePrior
 from jaxhier.numerics import chebyshev, tally
@@ -24,8 +24,9 @@ _HYPER = {"log_mean": Hyper("location"), "mean": Hyper("location", np.exp), "cv"
 class GammaPoisson(Model):
     """Event rates: `y` events over an `exposure` for each group.
 
-    The default priors are flat on log m, so that results follow the exposure's units, and half-normal(2) on
-    the coefficient of variation, which allows anything from equal rates to a few groups having all the events.
+    The default prior on m is exponential about ten times the observed rate, so results follow the exposure's
+    units. That on the coefficient of variation is half-normal(2), which allows anything from equal rates to a few
+    groups having all the events.
     """
 
     name = "gamma-poisson"
@@ -50,6 +51,8 @@ class GammaPoisson(Model):
         validation.require_scale("exposure", exposure)
         cv_prior = "half-normal:2" if cv_prior is None else cv_prior
         priors = specs.parse_all(self.name, mean_prior=mean_prior, cv_prior=cv_prior)
+        if priors["mean_prior"] == specs.DEFAULT:
+            priors["mean_prior"] = default_priors.for_event_rates(y, exposure)
         super().__init__(
             y=y,
             exposure=exposure,
@@ -93,9 +96,8 @@ class GammaPoisson(Model):
         flat = self.priors is not None and not self.priors["mean_prior"].proper
         if flat and not eventful:
             raise ImproperPosteriorError(
-                "The posterior is improper: there are no events, so under the default prior nothing keeps the mean "
-                "rate from 0. Give it a proper prior, such as mean_prior = 'exponential:1' "
-                "(--mean-prior exponential:1), whose number is one over a plausible rate."
+                "The posterior is improper: there are no events, so under a flat prior nothing keeps the log of the "
+                "mean rate from falling. Give it a proper prior, such as mean_prior = 'default' (--mean-prior default)."
             )
         decay = self.spread_prior.decay + 2 * (eventful - flat)
         below = lambda bound: int(bound > 1) + int(bound > 2)  # noqa: E731

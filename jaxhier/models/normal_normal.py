@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhier.data.effects import group_means
+from jaxhier.data.effects import MEASURES, group_means
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.models import specs, validation
 from jaxhier.models.contract import Collapsible, Hyper, Point, Weighted
@@ -153,12 +153,9 @@ class NormalNormal(Collapsible):
         spare = len(self) - len(flat)
         decay = spare + self.spread_prior.decay
         if decay <= 0:
-            scale = f"{max(np.ptp(self.y), np.median(self.se)):.1g}"
             raise ImproperPosteriorError(
                 f"The posterior is improper: a flat prior on tau needs at least {len(self) - spare + 2} groups, "
-                f"and there {'is' if len(self) == 1 else 'are'} {len(self)}. Give tau a proper prior on the scale "
-                f"of the effects, such as tau_prior = 'half-normal:{float(scale):g}' "
-                f"(--tau-prior half-normal:{float(scale):g})."
+                f"and there {'is' if len(self) == 1 else 'are'} {len(self)}. {tau_advice(self.measure)}"
             )
         return dict.fromkeys(["tau", "new_group", *flat], int(decay > 1) + int(decay > 2))
 
@@ -169,6 +166,24 @@ class NormalNormal(Collapsible):
         (low, high), (least, most), (mean, precision) = ends(self.y), ends(self.se), self.location_prior
         widest = max(most, high - low, abs(mean - self.y[0]) if precision > 0 else 0)
         return self.y[0], math.log(least) - 2, math.log(widest) + 1
+
+
+def tau_advice(measure: str | None) -> str:
+    """Which prior to give τ. Never one from the estimates: a few that agree by chance would then seem certain."""
+    known = MEASURES.get(measure or "")
+    if known and known.tau_scale:
+        prior = f"half-normal:{known.tau_scale}"
+        return f"Unless you know better, for the {known.title} try tau_prior = {prior!r} (--tau-prior {prior})."
+    advice = (
+        "From what you know of the field, not from these estimates, judge how far a true effect could plausibly lie "
+        "from the mean, and give half of that distance as the SCALE in half-normal:SCALE"
+    )
+    if known:
+        return f"{advice}, for tau_prior (--tau-prior)."
+    return (
+        f"{advice}. Only if y is a log ratio or a standardised difference, try tau_prior = 'half-normal:0.5' "
+        "(--tau-prior half-normal:0.5)."
+    )
 
 
 def _stand_ins(y: np.ndarray, se: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ a prior compiles nothing, and different priors stack under `vmap`.
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -43,7 +42,7 @@ class PositivePrior(NamedTuple):
         """The prior that `spec` names. "default" is the improper p(log x) ∝ x^default_power."""
         if spec.custom is not None:
             return cls(np.array(_support(spec), float), spec.custom)
-        return cls(np.array(_terms(spec, default_power), float))
+        return cls(_namespace(spec).array(_terms(spec, default_power), float))
 
     def __call__(self, log_x: Array) -> Array:
         t = _Terms(*self.terms)
@@ -78,11 +77,18 @@ class PositivePrior(NamedTuple):
         return math.inf if light else 2 * t.tail - t.power
 
 
+def _namespace(spec: Spec) -> Any:
+    """NumPy, unless the prior took its numbers from data that JAX is tracing."""
+    return np if not spec.numbers or isinstance(spec.numbers[0], float) else jnp
+
+
 def _terms(spec: Spec, default_power: float) -> _Terms:
-    log = math.log
+    log = _namespace(spec).log
     match spec.family, *spec.numbers:
         case ("flat",):
             return _Terms()
+        case ("log-flat",):
+            return _Terms(power=0.0)
         case ("default",):
             return _Terms(power=default_power)
         case "uniform", float(low), float(high):
@@ -94,7 +100,7 @@ def _terms(spec: Spec, default_power: float) -> _Terms:
         case "half-t", float(df), float(scale):
             constant = log(2) + math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - log(math.pi) / 2
             return _Terms(constant, log(scale) + log(df) / 2, tail=(df + 1) / 2)
-        case "exponential", float(rate):
+        case "exponential", rate:
             return _Terms(knot=-log(rate), linear=1)
         case "gamma", float(shape), float(rate):
             return _Terms(-math.lgamma(shape), -log(rate), power=shape, linear=1)
@@ -123,12 +129,17 @@ class ProportionPrior(NamedTuple):
         if spec.family == "logit-normal":
             mean, sd = spec.numbers
             return cls(np.array([-math.log(sd) - HALF_LOG_2PI, 0.0, 0.0, mean, sd**-2]))
-        a, b = spec.numbers
+        (a, b), xp = spec.numbers, _namespace(spec)
+        if xp is jnp or 1 in (a, b):  # a default: the other shape may be so large that log-gammas would cancel
+            return cls(xp.array([xp.log(a * b), a, b, 0.0, 0.0]))
         return cls(np.array([math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b), a, b, 0.0, 0.0]))
 
     def __call__(self, logit: Array) -> Array:
         constant, a, b, mean, precision = self.terms
-        return constant + a * logit - (a + b) * jax.nn.softplus(logit) - precision * (logit - mean) ** 2 / 2
+        above = logit > 0  # each side has its own form, so that a large shape is never subtracted from itself
+        outward = jnp.where(above, logit, -logit)
+        beta = jnp.where(above, b, a) * outward + (a + b) * jnp.log1p(jnp.exp(-outward))
+        return constant - beta - precision * (logit - mean) ** 2 / 2
 
 
 class NormalPrior(NamedTuple):

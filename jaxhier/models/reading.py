@@ -1,17 +1,18 @@
 """From a user's table to a model."""
 
 import importlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxhier.data import effects
+from jaxhier.data import effects, repeats
+from jaxhier.data.covariates import Covariates, Term
+from jaxhier.data.summaries import Summaries
 from jaxhier.data.tables import Table, read_table
 from jaxhier.errors import InputError, require_known
-from jaxhier.models import specs, validation
+from jaxhier.models import specs
 from jaxhier.models.contract import Model
 
 _CLASSES = {  # without covariates, and with them
@@ -47,24 +48,23 @@ class Reader:
         uncertainty: str | None = None,
         margin_multiple: float | None = None,
         sigma: float | None = None,
+        independent: bool = False,
+        sum: bool = False,
+        keep_totals: bool = False,
         decimal: Any = None,
         sheet: str | None = None,
         encoding: str | None = None,
         **priors: Any,
     ) -> None:
-        self.covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
+        terms = list(map(Term.of, [covariates] if isinstance(covariates, str) else covariates or ()))
         columns = {name.strip().lower(): header for name, header in (columns or {}).items()}
-        if isinstance(source, pd.DataFrame):
-            factors = {str(name).strip().lower() for name in source.select_dtypes("category")}
-            self.covariates = [
-                f"factor({name})" if name.strip().lower() in factors else name for name in self.covariates
-            ]
-        self.kind = model_class(model, bool(self.covariates))
+        self.kind = model_class(model, bool(terms))
         self.measure, self.by, self.sigma = None if measure is None else effects.measure_key(measure), by, sigma
-        self._references: dict[str, str] = {}
+        self.independent, self.sum, self.keep_totals = independent, sum, keep_totals
+        self._summaries: Summaries | None = None
         self.estimates = "se" in self.kind.columns
         self.options = dict(specs.parse_all(model, **priors)) if isinstance(model, str) else priors
-        if "coefficient_prior" in priors and not self.covariates:
+        if "coefficient_prior" in priors and not terms:
             raise InputError("coefficient_prior needs covariates.")
 
         given = {"measure": measure, "uncertainty": uncertainty, "margin_multiple": margin_multiple, "sigma": sigma}
@@ -76,21 +76,32 @@ class Reader:
         for name, number in ("sigma", sigma), ("margin_multiple", margin_multiple):
             if number is not None and not 0 < number < np.inf:
                 raise InputError(f"{name} must be positive, not {number}.")
-        if sigma is not None and self.covariates:
+        if sigma is not None and terms:
             raise InputError("sigma and covariates cannot be used together: reduce the observations to means first.")
 
         self.values = [name for name in self.kind.columns if name != "x"]
         if self.estimates:
             self.values = list(effects.MEASURES[self.measure].columns) if self.measure else ["y", *_UNCERTAINTIES]
+        self.countable = self.kind.counts or "events_t" in self.values
+        if sum and not self.countable:
+            raise InputError("sum adds counts, and these data are not counts.")
+        if independent and (sum or sigma is not None):
+            raise InputError(f"independent and {'sum' if sum else 'sigma'} cannot be used together.")
         if unknown := columns.keys() - {"group", *self.values}:
             raise InputError(
                 f"No column is called {min(unknown)!r} here; the names are group, {', '.join(self.values)}."
             )
-        self.others = [_term(name)[1] for name in self.covariates] + ([by] if by else [])
+        self.others = [term.column for term in terms] + ([by] if by else [])
         expected = [*self.values, *self.others]
         self.table = read_table(
             source, columns=columns, expected=expected, decimal=decimal, sheet=sheet, encoding=encoding
         )
+        if sum and "n" in self.values and "n" not in self.table:
+            self.table = self.table.with_ones("n")
+        self.covariates = Covariates(terms, self.table)
+        self.notes = self.covariates.notes()
+        if "exposure" in self.values and self.table.column("exposure").time == "duration":
+            self.notes.append("The exposure counts in days.")
         if self.estimates and not self.measure:
             chosen = uncertainty or next((name for name in columns if name in _UNCERTAINTIES), None)
             self.values = ["y"] if sigma is not None else ["y", self._uncertainty(chosen)]
@@ -119,66 +130,63 @@ class Reader:
         return chosen or found[0]
 
     def read(self) -> Model | dict[str, Model | InputError]:
+        parts = {"": self.table} if self.by is None else self.table.split(self.by)
+        for name in self.values:  # a missing column is the whole file's error
+            self.table.column(name)
+        self.find_summaries(list(parts.values()))
         if self.by is None:
             return self._model(self.table)
-        if not all(name in self.table for name in (*self.values, *self.others)):
-            self._model(self.table.split(self.by).popitem()[1])  # a missing column is the whole file's error
         models: dict[str, Model | InputError] = {}
-        for key, part in self.table.split(self.by).items():
+        for key, part in parts.items():
             try:
                 models[key] = self._model(part)
             except InputError as error:
                 models[key] = error
         return models
 
-    def _model(self, table: Table) -> Model:
-        labels, notes = table.labels(exclude=self.others), []
+    def find_summaries(self, parts: Sequence[Table]) -> None:
+        """Search all the data sets at once, since what is chance depends on how many there are."""
+        if self.keep_totals:
+            return
+        columns = {name: self.table.column(name).numbers for name in self.values}
+        for name in columns.keys() & {"variance", "margin"}:
+            spread, multiple = columns.pop(name), self.options.get("margin_multiple", 2)
+            columns["se"] = np.sqrt(np.abs(spread)) if name == "variance" else spread / multiple
+        self._summaries = Summaries.of(self.table, parts, columns, self.others)
+
+    def groups_in(self, table: Table) -> Table:
+        """The table with one row for each group or, with `sigma`, for each observation."""
+        if self._summaries is not None:
+            self._summaries.refuse(table)
+        if self.sum:
+            return repeats.summed(table, self.values, self.covariates.headers, self.others)
+        return table
+
+    def _model(self, rows: Table) -> Model:
+        table, notes = self.groups_in(rows), list(self.notes)
+        labels: Any = table.labels(exclude=self.others)
+        if self.sum:
+            shared = next((column.header for column in table.identifiers(self.others)), "") or "label"
+            notes.append(f"Rows with the same {shared} were added: {len(rows):,} rows make {len(table):,} groups.")
         if self.measure:
             sizes = effects.effect_sizes(table, self.measure)
             arguments: dict[str, Any] = {"y": sizes.y, "variance": sizes.variance}
-            if rows := np.flatnonzero(sizes.corrected).tolist():
-                names = ", ".join(f"row {row + 1}" if labels is None else labels[row] for row in rows)
+            if corrected := np.flatnonzero(sizes.corrected).tolist():
+                names = ", ".join(f"row {row + 1}" if labels is None else labels[row] for row in corrected)
                 notes.append(f"A zero cell led to 0.5 being added to each cell of: {names}.")
         else:
-            arguments = {name: table.numbers(name) for name in self.values}
-        with table.locating():
-            if self.sigma is not None:
-                if labels is None:
-                    raise InputError("Individual observations need a group column.")
-                labels, arguments["y"], arguments["se"] = effects.group_means(arguments["y"], labels, self.sigma)
-            if self.covariates:
-                arguments["covariates"] = dict(self._covariate(table, name) for name in self.covariates)
-            model = self.kind(**arguments, labels=labels, **self.options)
-        return model.replace(measure=self.measure, notes=tuple(notes)) if self.measure else model
-
-    def _covariate(self, table: Table, name: str) -> tuple[str, np.ndarray]:
-        function, column = _term(name)
-        if function == "log" and name in table:
-            return name, table.numbers(name)
-        if function == "log":
-            values = table.numbers(column)
-            validation.require(values > 0, column, values, "its log is a covariate, so it must be positive, not {}")
-            return name, np.log(values)
-        if function is None and table.is_numeric(column):
-            try:
-                return name, table.numbers(column)
-            except InputError as error:
-                raise InputError(f"{error}. If it holds categories, name it as factor({column}).") from None
-        texts = table.texts(column)
-        # Coefficients of one name must mean the same in every data set.
-        if column not in self._references:
-            self._references[column] = min(self.table.texts(column))
-        if self._references[column] not in texts:
-            raise InputError(
-                f"No group has {column} = {self._references[column]!r}, the level that others are compared with."
+            arguments = {name: table.numbers(name, durations=name == "exposure") for name in self.values}
+        if self.covariates.terms:
+            arguments["covariates"] = self.covariates.read(table)
+        if self.sigma is not None:
+            labels, arguments["y"], arguments["se"] = effects.group_means(
+                arguments["y"], table.groups(self.others), self.sigma
             )
-        return column, texts
-
-
-def _term(name: str) -> tuple[str | None, str]:
-    """The function, if any, and the column in a covariate such as log(n) or factor(dose)."""
-    match = re.fullmatch(r"(log|factor)\((.+)\)", name.strip())
-    return (match[1], match[2]) if match else (None, name)
+        elif not self.sum and not self.independent:
+            repeats.require_distinct(table, self.others, self.countable)
+        with table.locating():
+            model = self.kind(**arguments, labels=labels, **self.options)
+        return model.replace(measure=self.measure, notes=tuple(notes)) if self.measure or notes else model
 
 
 def read_model(model: str | type[Model], source: Any, **options: Any) -> Any:
@@ -186,14 +194,17 @@ def read_model(model: str | type[Model], source: Any, **options: Any) -> Any:
 
     Options: `columns` (our names to your headers), `measure`, `covariates`, `by`, `uncertainty` (which of se,
     variance and margin to use), `margin_multiple`, `sigma` (rows are individual observations with this sd),
-    `decimal`, `sheet`, `encoding`, and the model's priors.
+    `independent` or `sum` (rows that share a label are separate groups, or parts of one), `keep_totals` (rows
+    that look like summaries are groups), `decimal`, `sheet`, `encoding`, and the model's priors.
     """
     return Reader(model, source, **options).read()
 
 
 def effect_sizes(source: Any, measure: str, **options: Any) -> pd.DataFrame:
     """Each study's `y` and `variance` on a measure such as "OR", and whether a zero cell was `corrected`."""
-    table = Reader("normal-normal", source, measure=measure, **options).table
+    reader = Reader("normal-normal", source, measure=measure, **options)
+    reader.find_summaries([reader.table])
+    table = reader.groups_in(reader.table)
     sizes, labels = effects.effect_sizes(table, measure), table.labels()
     columns = {"y": sizes.y, "variance": sizes.variance, "corrected": sizes.corrected}
     return pd.DataFrame(columns if labels is None else {"group": labels, **columns})

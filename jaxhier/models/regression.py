@@ -32,7 +32,7 @@ class Regression(Model):
 
     def _add_design(self, covariates: Any, y: Any) -> None:
         design = Design.of(covariates, len(self))
-        validation.require_aligned({"y": y, **dict(covariates.items())})
+        validation.require_aligned({"y": y} | {f"the covariate {name!r}": each for name, each in covariates.items()})
         reported = np.vstack([np.eye(len(design.names))[0], design.to_user])
         vars(self).update(design=design, x=design.matrix(covariates), to_user=design.to_user, reported=reported)
 

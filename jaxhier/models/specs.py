@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from jaxhier.errors import InputError
 
 PARAMETERS: dict[str, tuple[str, ...]] = {
     "flat": (),
+    "log-flat": (),
     "default": (),
     "uniform": ("low", "high"),
     "half-normal": ("scale",),
@@ -51,7 +52,7 @@ class Spec(NamedTuple):
 
     @property
     def proper(self) -> bool:
-        return self.family not in ("flat", "default") and type(self.custom).__name__ != "ImproperUniform"
+        return self.family not in ("flat", "log-flat", "default") and type(self.custom).__name__ != "ImproperUniform"
 
     def distribution(self) -> Any:
         """The NumPyro distribution of a proper prior."""
@@ -66,7 +67,13 @@ class Spec(NamedTuple):
         return getattr(dist, _NUMPYRO[self.family][0])(*self.numbers)
 
 
+DEFAULT = Spec("default")
 UNIFORM_PROPORTION = Spec("beta", (1.0, 1.0))
+
+
+def spelled(priors: Mapping[str, str]) -> str:
+    """A model's `stated_priors`, for a line of text."""
+    return ", ".join(f"{name} = {prior}" for name, prior in priors.items())
 
 
 def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
@@ -75,7 +82,7 @@ def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
         spec = prior or Spec(next(iter(families)))
     else:
         spec = _read(prior, name) if isinstance(prior, str) else _recognise(prior, name)
-    if "beta" in families and spec in (Spec("default"), Spec("uniform"), Spec("uniform", (0.0, 1.0))):
+    if "beta" in families and spec in (Spec("uniform"), Spec("uniform", (0.0, 1.0))):
         spec = UNIFORM_PROPORTION
     elif spec == Spec("uniform"):
         spec = Spec("flat")
@@ -114,8 +121,9 @@ def _check_numbers(spec: Spec, name: str) -> None:
         raise InputError(f"{name}: write {str(spec)!r} as {_usage(spec.family)}.")
     for parameter, number in zip(PARAMETERS[spec.family], spec.numbers, strict=True):
         free = parameter == "mean" or (spec.family, parameter, number) == ("uniform", "low", 0)
-        if not math.isfinite(number) or not (free or 1e-50 <= number <= 1e50):
-            wanted = "finite" if parameter == "mean" else "positive, between 1e-50 and 1e50"
+        digits = 70 if parameter == "rate" else 50  # an exposure of 1e-50 may hold 1e15 events
+        if not math.isfinite(number) or not (free or 10.0**-digits <= number <= 10.0**digits):
+            wanted = "finite" if parameter == "mean" else f"positive, between 1e-{digits} and 1e{digits}"
             raise InputError(f"{name}: the {parameter} of {str(spec)!r} must be {wanted}.")
     if spec.family == "uniform" and spec.numbers[0] >= spec.numbers[1]:
         raise InputError(f"{name}: the low end of {str(spec)!r} must be below the high end.")
@@ -133,7 +141,10 @@ _BETA = {
     "concentration_prior": ("default", *_SPREAD),
     "coefficient_prior": ("flat", "normal"),
 }
-_GAMMA = {"mean_prior": ("default", "log-normal", "gamma", "exponential", "half-normal"), "cv_prior": _SPREAD}
+_GAMMA = {
+    "mean_prior": ("default", "log-flat", "log-normal", "gamma", "exponential", "half-normal"),
+    "cv_prior": _SPREAD,
+}
 FAMILIES: dict[str, dict[str, tuple[str, ...]]] = {
     "beta-binomial": _BETA,
     "normal-normal": _NORMAL,

@@ -9,6 +9,7 @@ from jaxhier.analysis.cautions import prior_warnings
 from jaxhier.errors import InputError
 from jaxhier.inference.batch import Batch
 from jaxhier.inference.posterior import Posterior
+from jaxhier.models.specs import spelled
 from jaxhier.report.questions import Questions
 from jaxhier.report.summary import own_scale
 from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
@@ -42,6 +43,11 @@ def summary_tables(batch: Batch, questions: Questions) -> dict[str, pd.DataFrame
     return tables
 
 
+def priors_table(batch: Batch) -> pd.DataFrame:
+    """Each data set's priors, since a default may follow its data."""
+    return pd.DataFrame([{"dataset": key, **batch.models[key].stated_priors} for key in batch])
+
+
 def describe_batch(
     batch: Batch, warnings: Mapping[Any, list[str]], errors: Mapping[Any, InputError], *tables: pd.DataFrame
 ) -> str:
@@ -49,9 +55,11 @@ def describe_batch(
     remarks = [f"{key}: {error}" for key, error in errors.items()]
     remarks += [f"{key}: {note}" for key in batch for note in batch.models[key].notes]
     kept = [table[table["error"].isna()].drop(columns="error") if "error" in table else table for table in tables]
+    priors = priors_table(batch).set_index("dataset")
     blocks = [
         as_warnings(_first([f"{key}: {text}" for key, texts in warnings.items() for text in texts])),
         *(format_table(table.set_index("dataset")) for table in kept if len(table)),
+        f"Priors: {spelled(priors.iloc[0])}" if len(priors.drop_duplicates()) == 1 else format_table(priors),
         f"{len(warnings):,} data sets have results, and {len(errors):,} have errors.",
         paragraphs(_first(remarks), "- "),
     ]

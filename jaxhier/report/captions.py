@@ -56,6 +56,7 @@ _TABLES = {
         False,
     ),
     "comparison": Caption("Model checks", "Against complete pooling", "By leave-one-out, best first."),
+    "priors": Caption("Priors", "Each data set's priors", "A default prior on a mean rate follows the data."),
     "bayes_factors": Caption("Priors", "Bayes factors", "A factor above 1 favours the hypothesis."),
     "sensitivity": Caption("Priors", "Prior sensitivity", "The same data under other priors.", False),
     "hmc": Caption("Sampler", "Summary from the chains", "To compare with the posterior summary."),

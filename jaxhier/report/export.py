@@ -59,6 +59,7 @@ def to_arviz(posterior: Posterior, draws: int = 1000, seed: int = 0, groups: boo
     datasets["constant_data"] = xr.Dataset({name: ("group", column) for name, column in constants.items()})
     coordinates = dict(zip(_DRAW, map(np.arange, shape), strict=True)) | {"group": _distinct(model.group_labels())}
     attributes = {"inference_library": "jaxhier", "inference_library_version": __version__, "method": posterior.method}
+    attributes |= model.stated_priors
     for group, data in datasets.items():
         datasets[group] = data.assign_coords({name: coordinates[name] for name in map(str, data.dims)})
         datasets[group].attrs = attributes

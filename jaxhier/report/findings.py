@@ -205,6 +205,7 @@ def _covariates(findings: Findings) -> Answers:
         answers = [posterior.predict(questions.predictions, questions.quantiles, mean) for mean in kinds.values()]
         count = len(answers[0])
         where = {name: np.resize(questions.predictions[name], 2 * count) for name in posterior.model.design.levels}
+        where |= {name: where[name].astype(str) for name in posterior.model.design.times}
         where["quantity"] = np.repeat(list(kinds), count)
         table = pd.concat(answers).set_axis(pd.MultiIndex.from_frame(pd.DataFrame(where)))
         yield "predictions", table

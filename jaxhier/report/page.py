@@ -10,6 +10,7 @@ import jinja2
 import pandas as pd
 
 import jaxhier
+from jaxhier.escapes import harmless
 from jaxhier.inference.posterior import Posterior
 from jaxhier.report.captions import SECTIONS, captions
 from jaxhier.report.findings import Findings, gather
@@ -18,7 +19,6 @@ from jaxhier.report.prose import conclusions, method
 from jaxhier.report.questions import Questions
 from jaxhier.report.summary import headline
 from jaxhier.report.tables import cells
-from jaxhier.report.text import harmless
 
 if TYPE_CHECKING:
     from jaxhier.report.figures import Picture

@@ -36,7 +36,7 @@ def _crossover(points: pd.DataFrame) -> float:
 
 def write_study(rows: list[dict[str, Any]], skipped: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
     """Write points.csv, exponents.csv and the plots. Returns the text and the document to print."""
-    points = pd.DataFrame(rows).astype({"error": float, "device_memory_mb": float})
+    points = pd.DataFrame(rows).astype(dict.fromkeys(["error", "peak_memory_mb", "device_memory_mb"], float))
     fitted = exponents(points)
     write_csv(points.set_index("sweep"), folder / "points.csv")
     write_csv(fitted.set_index("sweep"), folder / "exponents.csv")
@@ -58,7 +58,8 @@ def _sweeps(points: pd.DataFrame) -> Figure:
             slope = exponent(line["value"], line["run_seconds"])
             time.loglog(line["value"], line["run_seconds"], f"C{index}o-", label=f"{platform}, exponent {slope:.2f}")
             time.loglog(line["value"], line["compile_seconds"], f"C{index}:", label=f"{platform}, compiling")
-            memory.loglog(line["value"], line["peak_memory_mb"], f"C{index}o-")
+            if line["peak_memory_mb"].notna().any():
+                memory.loglog(line["value"], line["peak_memory_mb"], f"C{index}o-")
         time.set_title(name, parse_math=False)
         time.set(xlabel=sweep["vary"].iloc[0], ylabel="seconds")
         memory.set(xlabel=sweep["vary"].iloc[0], ylabel="peak memory of the process (MB)")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxhier.data.times import from_days, to_days
 from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise, stack
 from jaxhier.inference.exact import GridPosterior, WindowPosterior
@@ -25,6 +26,7 @@ from jaxhier.inference.settings import Settings
 from jaxhier.inference.shortcuts import LaplacePosterior, PlugInPosterior
 from jaxhier.inference.window import Window
 from jaxhier.models.contract import Model, Point
+from jaxhier.models.design import Level
 from jaxhier.models.reading import model_class
 from jaxhier.models.specs import FAMILIES
 from jaxhier.numerics.distributions import Normal
@@ -50,13 +52,17 @@ def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, dra
     arrays = {
         f"model.{name}": arguments[name] for name in (*model.columns, "labels") if arguments.get(name) is not None
     }
-    arrays |= {f"covariate.{index}": values for index, values in enumerate(covariates.values())}
+    times = {} if model.design is None else model.design.times
+    for index, (name, values) in enumerate(covariates.items()):
+        values = np.array(list(map(str, values)), object) if values.dtype == object else values
+        arrays[f"covariate.{index}"] = to_days(values, times[name]) if name in times else values
     arrays |= dict(_state(posterior))
     record = {
         "format": FORMAT,
         "model": [model.name, type(model).__name__],
         "priors": {name: None if spec.custom is not None else str(spec) for name, spec in (model.priors or {}).items()},
         "covariates": list(covariates),
+        "times": times,
         "measure": model.measure,
         "notes": model.notes,
         "method": posterior.method,
@@ -129,10 +135,15 @@ def _model(record: dict[str, Any], arrays: dict[str, Any], kind: type[Model] | N
     if custom != priors.keys():
         raise InputError(f"load must be given just the priors that a file cannot hold: {', '.join(custom) or 'none'}.")
     arguments = _under("model", arrays) | record["priors"] | priors
-    if record["covariates"]:
-        arguments["covariates"] = {
-            name: arrays[f"covariate.{index}"] for index, name in enumerate(record["covariates"])
-        }
+    if name == "gamma-poisson" and record["priors"].get("mean_prior") == "default":
+        arguments["mean_prior"] = "log-flat"  # the default up to 0.2.0; later files hold the prior itself
+    for index, covariate in enumerate(record["covariates"]):
+        values = arrays[f"covariate.{index}"]
+        if time := record.get("times", {}).get(covariate):
+            values = from_days(values, time)
+        elif values.dtype.kind in "OU":
+            values = np.fromiter(map(Level, values), object)
+        arguments.setdefault("covariates", {})[covariate] = values
     return kind(**arguments).replace(measure=record["measure"], notes=tuple(record["notes"]))
 
 

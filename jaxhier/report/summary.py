@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jaxhier.escapes import harmless
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.summaries import LEVELS
+from jaxhier.models.specs import spelled
 from jaxhier.report.scales import Scale
 from jaxhier.report.tables import as_warnings, format_table, joined
-from jaxhier.report.text import harmless
 
 
 def own_scale(posterior: Posterior, quantiles: Sequence[float], scale: Scale) -> pd.DataFrame:
@@ -26,7 +27,7 @@ def own_scale(posterior: Posterior, quantiles: Sequence[float], scale: Scale) ->
 def headline(posterior: Posterior) -> str:
     """The model, its priors and the method, in one line."""
     model = posterior.model
-    priors = ", ".join(f"{name} = {spec}" for name, spec in (model.priors or {}).items())
+    priors = spelled(model.stated_priors)
     covariates = "" if model.design is None else f" with the covariates {', '.join(model.design.levels)}"
     groups = f"{len(model):,} group{'s' * (len(model) > 1)}"
     return harmless(f"{model.name} model of {groups}{covariates}; method {posterior.method}; {priors}".strip("; "))

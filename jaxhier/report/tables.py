@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxhier.report.text import chance, harmless, number, shorten
+from jaxhier.escapes import harmless
+from jaxhier.report.text import chance, number, shorten
 
 NO_MOMENT = "none"
 _BOUND = re.compile(r"q[\d.e-]+|lower|upper")

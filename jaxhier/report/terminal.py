@@ -1,11 +1,11 @@
 """The findings, for a terminal."""
 
+from jaxhier.escapes import harmless
 from jaxhier.report.captions import captions
 from jaxhier.report.findings import Findings
 from jaxhier.report.prose import conclusions
 from jaxhier.report.summary import accuracy, headline
 from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
-from jaxhier.report.text import harmless
 
 _ESSENTIAL = r"^mc_error$|(?<!_error)$"  # the columns that a terminal has room for
 

@@ -1,15 +1,6 @@
 """Numbers and users' labels as text."""
 
 import math
-import re
-
-# Control characters, line separators, overrides of the writing direction, and what XML or UTF-8 cannot hold.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def harmless(text: str) -> str:
-    """The text with anything that would steer a terminal, or break a line, spelled out as an escape."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shorten(text: str, most: int) -> str:

@@ -9,6 +9,7 @@ from jaxhier.analysis.evaluation import require_level, require_posterior
 from jaxhier.analysis.groups import raw_estimates
 from jaxhier.analysis.ranking import Ranks, require_end
 from jaxhier.analysis.sensitivity import Sensitivity
+from jaxhier.data.times import from_days, to_days
 from jaxhier.errors import InputError, require_known
 from jaxhier.inference.posterior import Posterior
 from jaxhier.models.regression import Regression
@@ -110,12 +111,16 @@ def bubble(
     covariate = next(iter(columns)) if covariate is None else covariate
     require_known("covariate", covariate, columns)
     levels, x = model.coding.levels[covariate], columns[covariate]
+    time = model.coding.times.get(covariate)
+    x = to_days(x, time) if time else x
     along = np.linspace(*canvas.span(x, 0.03), 32) if levels is None else np.array(levels, object)
+    if time == "date":
+        x, along = from_days(x, time), from_days(along, time)
     at = {name: _usual(values) for name, values in columns.items()} | {covariate: along}
     quantiles = [(1 - level) / 2, 0.5, (1 + level) / 2]
     new, mean = (scale.shown(posterior.predict(at, quantiles, kind).to_numpy()[:, 2:].T) for kind in (False, True))
 
-    ax = canvas.prepare(ax, covariate, scale.name)
+    ax = canvas.prepare(ax, covariate + " (days)" * (time == "duration"), scale.name)
     canvas.use_scale(ax, scale, "y")
     if levels is None:
         for band, alpha in (new, 0.1), (mean, 0.25):
@@ -140,6 +145,6 @@ def bubble(
 
 def _usual(values: np.ndarray) -> object:
     if values.dtype != object:
-        return values.mean()
+        return values[0] + (values - values[0]).mean() if values.dtype.kind == "M" else values.mean()
     levels, counts = np.unique(values.astype(str), return_counts=True)
     return str(levels[counts.argmax()])

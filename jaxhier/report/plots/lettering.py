@@ -6,7 +6,8 @@ from typing import Any
 
 from matplotlib import font_manager, rcParams
 
-from jaxhier.report.text import harmless, shorten
+from jaxhier.escapes import harmless
+from jaxhier.report.text import shorten
 
 _UNKNOWN = "?"
 

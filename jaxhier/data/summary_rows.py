@@ -1,0 +1,222 @@
+"""Finding the rows that total or pool others. Fitted as groups, they would count their data twice.
+
+A row is suspect if its label says so, or if it equals a run of its neighbours more closely than chance explains.
+Small counts often add up by chance, so each match is weighed by how many as close the table would hold anyway.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxhier.data.summary_labels import Claim
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+_FALSE_ALARMS = 2e-3  # roughly how often a table of real groups is refused
+_HINT_ODDS = 10  # how much a label's hint counts for
+_NEAR = 0.15  # standard errors, by which rounding or the method may move a pooled estimate
+_SIZES = "n", "n_t", "exposure"
+_EVENTS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
+
+
+class _Runs(NamedTuple):
+    """Each `row` is to be compared with the rows from `start` to before `stop`, less itself."""
+
+    row: Indices
+    start: Indices
+    stop: Indices
+
+    def where(self, chosen: Flags) -> "_Runs":
+        return _Runs(*(part[chosen] for part in self))
+
+    @property
+    def around(self) -> Flags:
+        return (self.start <= self.row) & (self.row < self.stop)
+
+    @property
+    def length(self) -> Indices:
+        return self.stop - self.start - self.around
+
+    def total(self, values: Floats) -> Floats:
+        running = np.append(0, values.cumsum())
+        return running[self.stop] - running[self.start] - self.around * values[self.row]
+
+
+@np.errstate(all="ignore")  # the values are not yet known to be valid
+def summary_rows(columns: Mapping[str, Floats], claims: NDArray[np.int8], sizes: Indices) -> dict[int, str]:
+    """The suspect rows, each with its reason. The rows are in data sets of these `sizes`, one after another.
+
+    `columns` are a model's, under our names, with NaN for a missing value. Estimates are `y` and `se`.
+    """
+    rows, last = np.arange(len(claims)), np.repeat(sizes.cumsum(), sizes)
+    whole = _Runs(rows, last - np.repeat(sizes, sizes), last)
+    incomplete = ~np.all([np.isfinite(values) for values in columns.values()], axis=0)
+    columns = {name: np.where(np.isfinite(values), values, 0.0) for name, values in columns.items()}
+    test = _Pooling(columns) if "se" in columns else _Totals(columns)
+
+    labelled = (claims == Claim.PLAIN) | ((claims == Claim.LIKELY) & incomplete)
+    if (claims == Claim.LIKELY).any():
+        runs = _sections(whole, claims >= Claim.LIKELY)
+        labelled[runs.row[(runs.length > 0) & test.plausible(runs)]] = True
+    reasons = dict.fromkeys(np.flatnonzero(labelled).tolist(), "its label marks this row as a summary of others")
+
+    runs = _Runs(*map(np.concatenate, zip(*_candidates(test.size, whole), strict=True)))
+    trials, runs = len(runs.row), test.matching(runs.where(runs.length > 1))
+    chance = test.chance(runs)
+    # A run from the edge of its data set is the only one of its kind, and the longer it is the likelier a summary.
+    anchored = (runs.start == whole.start[runs.row]) | (runs.stop == whole.stop[runs.row])
+    expected = chance * np.where(anchored, len(sizes) / (runs.length - 1), trials * runs.length)
+    hinted = chance * np.count_nonzero(claims) / _HINT_ODDS / np.where(anchored, runs.length - 1, 1)
+    expected = np.where(claims[runs.row] > Claim.NONE, np.minimum(expected, hinted), expected)
+    # Subtotals come several together. Pooled estimates match only roughly, so each must convince alone.
+    together = isinstance(test, _Totals)
+    for index in _beyond_chance(runs.row, expected) if together else np.flatnonzero(expected < _FALSE_ALARMS):
+        row, start, stop = (int(part[index]) for part in runs)
+        others = "those below it" if start >= row else "those above it" if stop <= row + 1 else "the others"
+        reasons[row] = f"this row {test.verb} {others} ({runs.length[index]:,} rows)"
+    return reasons
+
+
+def _candidates(size: Floats, whole: _Runs) -> Iterator[_Runs]:
+    """For each row that is large enough, the runs above it, below it and around it whose sizes may add up to its."""
+    running = np.append(0, size.cumsum())
+    row, first, last = whole
+
+    def nearest(target: Floats) -> Indices:
+        after = np.searchsorted(running, target).clip(1, len(size))
+        return after - (target - running[after - 1] < running[after] - target)
+
+    pairs = 0.9 * np.pad(size[1:] + size[:-1], 2, constant_values=np.inf)
+    above = whole.where((size > 0) & (size >= pairs[: len(size)]) & (row - first >= 2))
+    yield _Runs(above.row, nearest(running[above.row] - size[above.row]).clip(above.start, above.row), above.row)
+    below = whole.where((size > 0) & (size >= pairs[3:]) & (last - row > 2))
+    start = below.row + 1
+    yield _Runs(below.row, start, nearest(running[start] + size[below.row]).clip(start, below.stop))
+    yield whole.where((size > 0.4 * (running[last] - running[first])) | (row == first) | (row == last - 1))
+
+
+def _sections(whole: _Runs, named: Flags) -> _Runs:
+    """For each named row, the rows up to the named one before it, down to the one after it, and all the others."""
+    row, first, last = whole.where(named)
+    start, stop = np.maximum(np.append(0, row[:-1] + 1), first), np.minimum(np.append(row[1:], len(named)), last)
+    return _Runs(np.tile(row, 3), np.concatenate([start, row + 1, first]), np.concatenate([row, stop, last]))
+
+
+def _beyond_chance(rows: Indices, expected: Floats) -> Indices:
+    """The best matches, one for a row, as far as so many so close would be a surprise in a Poisson count."""
+    order = np.argsort(expected, kind="stable")
+    order = order[np.sort(np.unique(rows[order], return_index=True)[1])]
+    distinct = np.unique(expected[order][expected[order] < 0.25])  # copies of the same rows are no more evidence
+    count = np.arange(1, len(distinct) + 1)
+    surprising = count * np.log(distinct) - np.log(count).cumsum() < math.log(_FALSE_ALARMS)
+    return order[expected[order] <= distinct[surprising].max(initial=-1)]
+
+
+def _last_digit(values: Floats) -> Floats:
+    """The unit of each value's last decimal place: 1 for a whole number."""
+    unit = np.full(len(values), 1e-9)
+    for scale in 10.0 ** np.arange(8, -1, -1):
+        unit[np.abs(values * scale - np.rint(values * scale)) < 1e-6] = 1 / scale
+    return unit
+
+
+class _Totals:
+    """Counts, which a summary adds up. Means and correlations have only their sample sizes."""
+
+    verb = "totals"
+
+    def __init__(self, columns: Mapping[str, Floats]) -> None:
+        self.columns, (*_, last) = columns, columns
+        self.name = next((name for name in _SIZES if name in columns), last)
+        self.size = np.maximum(columns[self.name], 0)
+        self.others = [name for name in (*_EVENTS, "n_c") if name in columns and name != self.name]
+
+    def matching(self, runs: _Runs) -> _Runs:
+        size = self.size[runs.row]
+        rounded = self.name == "exposure" or (self.size % 1).any()
+        runs = runs.where((np.abs(runs.total(self.size) - size) <= (2e-3 if rounded else 0) * size) & (size > 0))
+        for name in self.others:
+            runs = runs.where(np.isclose(runs.total(self.columns[name]), self.columns[name][runs.row], 1e-9))
+        return runs
+
+    def chance(self, runs: _Runs) -> Floats:
+        """That a row's size falls as near to a given total, and that its events then do too."""
+        size = self.size[runs.row]
+        ends = self.size[[runs.row, runs.start, runs.stop - 1]]
+        # Round sizes add up more easily.
+        step = np.where((ends % 1).any(axis=0), _last_digit(size), np.gcd.reduce(ends.astype(np.int64)))
+        chance = (step + 2 * np.abs(runs.total(self.size) - size)) / size
+        for name in self.columns.keys() & _EVENTS.keys() - {self.name}:
+            variance = events = self.columns[name][runs.row]
+            if _EVENTS[name] in self.columns:
+                variance = events * (1 - events / self.columns[_EVENTS[name]][runs.row])
+            chance /= np.sqrt(np.fmax(4 * np.pi * variance, 1))
+        return chance
+
+    def plausible(self, runs: _Runs) -> Flags:
+        """Whether any column adds up or, as when some rows were left out, the row is as large as its run or more."""
+        sums = np.array([_equal(runs.total(values), values[runs.row]) for values in self.columns.values()])
+        large = (self.size[runs.row] >= 0.9 * runs.total(self.size)) & (len(self.columns) > 1)
+        return np.where(runs.length > 1, large | sums.any(axis=0), sums[list(self.columns).index(self.name)])
+
+
+class _Pooling:
+    """Estimates, of which a summary is the weighted mean under a common effect or under random effects."""
+
+    verb = "is the pooled estimate of"
+
+    def __init__(self, columns: Mapping[str, Floats]) -> None:
+        self.y, self.se = columns["y"], columns["se"]
+        self.centred = self.y - self.y[0]
+        self.size = np.where(self.se > 0, self.se**-2, 0)
+
+    def _common(self, runs: _Runs) -> tuple[Floats, Floats]:
+        precision = runs.total(self.size)
+        return runs.total(self.size * self.centred) / precision, precision**-0.5
+
+    def _random(self, runs: _Runs) -> tuple[Floats, Floats]:
+        """DerSimonian and Laird's estimate. Those of the other methods lie close to it."""
+        mean, se = self._common(runs)
+        excess = runs.total(self.size * self.centred**2) - (mean / se) ** 2 - (runs.length - 1)
+        between = np.fmax(excess / (se**-2 - runs.total(self.size**2) * se**2), 0)
+        lengths = runs.stop - runs.start
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        rows = np.arange(len(owner)) + np.repeat(runs.stop - lengths.cumsum(), lengths)
+        weight = (rows != runs.row[owner]) / (1 / self.size[rows] + between[owner])
+        precision = np.bincount(owner, weight, len(lengths))
+        return np.bincount(owner, weight * self.centred[rows], len(lengths)) / precision, precision**-0.5
+
+    def _gap(self, runs: _Runs, mean: Floats, se: Floats) -> Floats:
+        """How far the row's estimate or its standard error is from these, in its standard errors."""
+        return np.abs([self.centred[runs.row] - mean, self.se[runs.row] - se]).max(axis=0) / self.se[runs.row]
+
+    def matching(self, runs: _Runs) -> _Runs:
+        runs = runs.where((self._gap(runs, *self._common(runs)) < _NEAR) | runs.around)
+        return runs.where(np.isfinite(self.chance(runs)))
+
+    def chance(self, runs: _Runs) -> Floats:
+        """That a study's estimate and standard error fall as near to the pooled ones; infinite if they are not near."""
+        unit = np.minimum(_last_digit(self.y[runs.row]), _last_digit(self.se[runs.row])) / self.se[runs.row]
+        gap = np.fmin(*(self._gap(runs, *pooled(runs)) for pooled in (self._common, self._random)))
+        # A study is seldom many times as precise as the average of its neighbours.
+        times = self.size[runs.row] * runs.length / runs.total(self.size)
+        closeness = unit + 10 * np.maximum(gap - unit / 2, 0)  # a summary is seldom further off than its rounding
+        return np.where(gap < _NEAR, 2 * closeness**2 * runs.length / times**2, np.inf)
+
+    def plausible(self, runs: _Runs) -> Flags:
+        """Whether the row lies where some weighted mean would, and is as precise; or is a plain sum or mean."""
+        y, se, count = self.centred[runs.row], self.se[runs.row], runs.length
+        common, plain = self._common(runs)[0], runs.total(self.centred) / count
+        spread = np.maximum(runs.total(self.se**2), runs.total(self.centred**2) - count * plain**2) / count
+        near = (np.minimum(common, plain) - se / 2 <= y) & (y <= np.maximum(common, plain) + se / 2)
+        plainly = _equal(runs.total(self.y), self.y[runs.row]) | (np.abs(y - plain) < se / 30)
+        return np.where(count > 1, near & (se**2 <= 4 * spread / count) | plainly, _equal(runs.total(self.se), se))
+
+
+def _equal(total: Floats, value: Floats) -> Flags:
+    return np.isclose(total, value, 1e-6, 0) & (value != 0)
