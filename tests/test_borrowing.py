@@ -40,7 +40,7 @@ def test_the_mixture_is_as_near_as_it_says(name, request):
 
 def test_one_component_has_the_textbook_size(rats, schools):
     beta, normal = mixture_prior(rats, 1), mixture_prior(schools, 1, sigma=50)
-    assert_allclose(beta.ess, beta.summary()[["a", "b"]].sum(axis=None).sum())
+    assert_allclose(beta.ess, beta.summary()[["a", "b"]].to_numpy().sum())
     assert_allclose(normal.ess, (50 / normal.summary()["sd"].item()) ** 2)
 
 
