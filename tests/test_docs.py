@@ -49,6 +49,20 @@ def test_a_users_own_model_works_everywhere(sandbox):
     assert jh.fit(model, "hmc").diagnostics["converged"]
     assert jh.write_report(posterior, "page.html", figures=False).loo.elpd < 0
 
+    # Given the hyperparameters θ_j is Gamma(a + n_j, b + y_j), and a new group waits Gamma(10, θ).
+    draws, rng = posterior.sample(200_000), np.random.default_rng(0)
+    rate = (draws["cv"] ** -2 / draws["mean"])[:, None]
+    np.testing.assert_allclose(jh.shrinkage(posterior)["shrinkage"], np.mean(rate / (rate + model.y), 0), atol=0.003)
+    typical = (model.y.sum() - model.y @ model.y / model.y.sum()) / 5
+    assert jh.heterogeneity(posterior).loc["I2", "mean"] == pytest.approx(
+        np.mean(typical / (typical + rate)), abs=0.003
+    )
+    assert jh.new_outcome(posterior, 10)["sd"].isna().all()  # a cv above 0.71 gives waits no variance
+    narrow = jh.fit(model.with_priors(cv_prior="uniform:0,0.35"))
+    waits = rng.gamma(10, 1 / narrow.sample(200_000)["new_group"])
+    found = jh.new_outcome(narrow, 10).loc[10, ["mean", "sd", "q50"]]
+    np.testing.assert_allclose(found, [waits.mean(), waits.std(), np.median(waits)], rtol=0.02)
+
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxhier.analysis.evaluation import effective_draws, finite_number, require_posterior
-from jaxhier.analysis.heterogeneity import typical_size
+from jaxhier.analysis.heterogeneity import typical_precision
 from jaxhier.errors import InputError
 from jaxhier.inference.cases import NEW_GROUP
 from jaxhier.inference.devices import precise
@@ -190,7 +190,7 @@ def mixture_prior(posterior: Posterior, components: int | None = None, *, sigma:
             break
     ess, unit = _elir(weights, parts, *frame), "trials" if model.effect is Beta else "units of exposure"
     if model.effect is Normal:
-        sigma = sigma or typical_size(model)
+        sigma = sigma or typical_precision(model) ** -0.5
         ess, unit = ess * sigma**2, f"observations with sd {sigma:.4g}"
     return MixturePrior(model.effect.__name__.lower(), weights, parts, distance, ess, unit)
 

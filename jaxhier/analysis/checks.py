@@ -1,5 +1,6 @@
 """Posterior predictive checks: how statistics of the data stand among those of replicated data."""
 
+import functools
 import numbers
 from collections.abc import Hashable
 from typing import Any, overload
@@ -10,7 +11,7 @@ import pandas as pd
 from jax import Array
 
 from jaxhier import limits
-from jaxhier.analysis.discrepancies import Outcomes
+from jaxhier.analysis.discrepancies import Outcomes, as_of_now
 from jaxhier.analysis.evaluation import padded, require_posterior
 from jaxhier.analysis.p_values import Tally
 from jaxhier.analysis.replication import FairSample, Replicates, outcomes
@@ -162,6 +163,7 @@ def check(
     statistics: Request = ...,
     seed: int = ...,
 ) -> BatchResults[Check]: ...
+@precise
 def check(
     posterior: Posterior | Batch,
     replicates: int = 10_000,
@@ -179,16 +181,21 @@ def check(
     limits.require("replicates", replicates, least=1)
     limits.require_seed(seed)
     require_kind(replicate)
+
+    @functools.cache
+    def chosen_for(groups: int, counts: bool) -> tuple[Statistic, ...]:
+        return tuple(as_of_now(statistic, groups) for statistic in choose(statistics, counts))
+
     if not isinstance(posterior, Batch):
         require_posterior(posterior)
-        return Check(posterior, replicates, replicate, choose(statistics, posterior.model.counts), seed)
+        return Check(posterior, replicates, replicate, chosen_for(len(posterior.model), posterior.model.counts), seed)
 
     choose(statistics)  # a bad request is one error, not one for each data set
     results: dict[Hashable, Check | InputError] = {}
     for index, key in enumerate(track(posterior.order, "Checks")):
         try:
             member = posterior[key]
-            chosen = choose(statistics, member.model.counts)
+            chosen = chosen_for(len(member.model), member.model.counts)
         except InputError as error:
             results[key] = error
         else:

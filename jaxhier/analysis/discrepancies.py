@@ -1,6 +1,7 @@
 """The test statistics of one data set, observed or replicated."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -32,7 +33,7 @@ class Outcomes:
         return jnp.stack([jnp.asarray(self._value(statistic, groups), float) for statistic in statistics])
 
     def _value(self, statistic: Statistic, groups: int | None) -> Array:
-        name, function, needs_theta = statistic
+        name, function, needs_theta, _ = statistic
         if function is not None:
             theta = [self.model.effect.constrain(self.x[:groups], jnp)] if needs_theta else []
             return _call(name, function, self.y[:groups], *theta)
@@ -121,6 +122,15 @@ class Outcomes:
     @cached_property
     def _sorted(self) -> Array:
         return jnp.sort(jnp.where(self.used, self._estimates, jnp.inf), stable=False)
+
+
+def as_of_now(statistic: Statistic, groups: int) -> Statistic:
+    """The statistic with its `program`, so that JAX compiles it again if, and only if, that has changed."""
+    if statistic.function is None:
+        return statistic
+    arguments = [jax.ShapeDtypeStruct((groups,), float)] * (1 + statistic.needs_theta)
+    text = jax.jit(lambda *arrays: _call(statistic.name, statistic.function, *arrays)).lower(*arguments).as_text()
+    return statistic._replace(program=hashlib.sha256(text.encode()).hexdigest())
 
 
 def _over(deviations: Array, scale: Array, floor: Any) -> Array:

@@ -18,21 +18,10 @@ from jaxhier.inference.placement import BLOCK
 from jaxhier.inference.posterior import Posterior
 from jaxhier.inference.rows import Row
 from jaxhier.models.contract import Collapsible, Model, Point
-from jaxhier.numerics.distributions import Beta, Gamma
 
 
 def raw_estimates(model: Model) -> np.ndarray:
     return np.where(model.informative, model.estimate(model.y), np.nan)
-
-
-def own_share(point: Point, model: Model) -> Array:
-    """The weight that each group's conditional mean puts on its raw estimate: one less its shrinkage."""
-    population = model.population(Point(point.location, point.spread))
-    if isinstance(population, Beta):
-        return model.size / (model.size + population.a + population.b)
-    if isinstance(population, Gamma):
-        return jax.nn.sigmoid(jnp.log(model.size) - population.log_rate)
-    return 1 / (1 + model.sampling(population.mean).variance / population.variance)
 
 
 @precise
@@ -67,8 +56,8 @@ def shrinkage(posterior: Posterior) -> pd.DataFrame:
 
 
 def _pooling(point: Point, model: Model, times: Array) -> Array:
-    own = own_share(point, model)
-    if not isinstance(model, Collapsible):
+    own = model.own_share(Point(point.location, point.spread))
+    if not (isinstance(model, Collapsible) and model.collapsible):
         # A raw estimate has the population's variance over `own`.
         return jnp.stack([own, own / jnp.maximum(times @ own, 1e-300)])
 

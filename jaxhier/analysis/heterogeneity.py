@@ -8,8 +8,7 @@ import pandas as pd
 from jax import Array
 
 from jaxhier import limits
-from jaxhier.analysis.evaluation import effective_draws, evaluate, new_group_of, require_posterior
-from jaxhier.analysis.groups import own_share
+from jaxhier.analysis.evaluation import effective_draws, evaluate, require_posterior
 from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.exact import GridPosterior
@@ -21,20 +20,19 @@ from jaxhier.models.regression import Regression
 _DRAWS = 200_000
 
 
-def typical_size(model: Model) -> float:
-    """The n, standard error or exposure of a typical group, as Higgins and Thompson (2002) define it.
+def typical_precision(model: Model) -> float:
+    """That of a typical group, as Higgins and Thompson (2002) define it.
 
-    Its precision is Σ w_j (1 − h_j) / (J − p), for precisions w and the leverages h of p coefficients.
+    It is Σ w_j (1 − h_j) / (J − p), for precisions w and the leverages h of p coefficients.
     """
     groups = model.take(model.informative, labelled=False)
     if not len(groups):
         raise InputError(f"No group has {model.columns[1]} above 0, so none is typical.")
-    precision = groups.size if model.counts else groups.size**-2
+    precision = groups.precisions()
     x = groups.x if isinstance(groups, Regression) else np.ones((len(groups), 1))
     leverage = np.sum(np.linalg.qr(np.sqrt(precision)[:, None] * x)[0] ** 2, axis=1)
     spare, free = len(x) - x.shape[1], 1 - leverage
-    typical = precision @ np.where(free > 1e-14, free, 0) / spare if spare > 0 else precision.mean()
-    return float(typical if model.counts else typical**-0.5)
+    return float(precision @ np.where(free > 1e-14, free, 0) / spare if spare > 0 else precision.mean())
 
 
 @precise
@@ -46,24 +44,28 @@ def heterogeneity(posterior: Posterior, quantiles: Sequence[float] = LEVELS, see
     """
     model, levels = require_posterior(posterior), check_levels(quantiles)
     limits.require_seed(seed)
-    group = new_group_of(model, typical_size(model))
+    ratios = typical_precision(model) / model.precisions()
+    nearest = np.abs(np.log(ratios)).argmin()
+    group = model.take([nearest], labelled=False), ratios[nearest]
     points, weight = posterior.nodes()
-    shares = evaluate(_share, points, group)
+    shares = evaluate(_share, points, *group)
     mean = weight @ shares
 
     def at(spreads: np.ndarray) -> np.ndarray:
         fixed = select(points, np.full(len(spreads), weight.argmax()))
-        return evaluate(_share, fixed._replace(spread=spreads), group)
+        return evaluate(_share, fixed._replace(spread=spreads), *group)
 
     if isinstance(posterior, GridPosterior) and np.allclose(at(points.spread), shares, 0, 1e-9):
         grid, error = posterior.grid, 0.0
         values = at(grid.spread_at(grid.spread_curves().inverse(1 - levels if model.pools_upward else levels))[0])
     else:
-        values = np.quantile(evaluate(_share, posterior.draw_points(_DRAWS, seed), group), levels)
+        values = np.quantile(evaluate(_share, posterior.draw_points(_DRAWS, seed), *group), levels)
         error = 0.5 / effective_draws(posterior, _DRAWS) ** 0.5
     row = [mean, np.sqrt(weight @ (shares - mean) ** 2), *values, error]
     return pd.DataFrame([row], ["I2"], [*column_names(levels), "mc_error"])
 
 
-def _share(point: Point, group: Model) -> Array:
-    return jnp.ravel(own_share(point, group))[0]
+def _share(point: Point, group: Model, ratio: Array) -> Array:
+    """The `own_share` of a group with `ratio` times this one's precision. Its odds are proportional to that."""
+    share = jnp.ravel(group.own_share(Point(point.location, point.spread)))[0]
+    return ratio * share / (ratio * share + (1 - share))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from jaxhier.errors import InputError
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.posterior import Posterior, without_missing_moments
 from jaxhier.inference.summaries import LEVELS, check_levels, column_names
-from jaxhier.models.contract import Collapsible, Model, Point
+from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
 from jaxhier.numerics.distributions import Beta
 
@@ -50,7 +51,7 @@ def new_outcome(
 
     `p_above` is P(y > threshold). Where no exact sum is cheap, quantiles and `p_above` come from `draws`, and
     `mc_error` bounds the standard error of any probability; otherwise it is 0. A moment that does not
-    exist is NaN.
+    exist is NaN. For a model of your own, the moments come from those draws too.
     """
     model, levels, sizes = require_posterior(posterior), check_levels(quantiles), finite_numbers("size", size)
     if np.any(sizes <= 0) or sizes.max() > 1e15 or (model.effect is Beta and np.any(sizes % 1)):
@@ -63,14 +64,19 @@ def new_outcome(
     (points, weight), rows = posterior.nodes(), []
     for each in sizes:
         group, tails = new_group_of(model, each), None
-        means, variances = evaluate(_moments, points, group)
-        if isinstance(model, Collapsible) and not model.counts:
-            tails = _normal_tails(means, variances**0.5, weight, levels, cut)
-        elif model.counts and each <= 4 * model.size.sum():  # a sharper outcome would fall between the nodes
-            tails = _count_tails(group, points, weight, levels, cut)
-        tails = tails or _drawn_tails(posterior, group, levels, cut, draws, seed)
-        mean = weight @ means
-        sd = np.sqrt(weight @ (variances + (means - mean) ** 2))
+        moments = evaluate(_moments, points, group)
+        if moments is not None and model.collapsible and not model.counts:
+            tails = _normal_tails(moments[0], moments[1] ** 0.5, weight, levels, cut)
+        elif moments is not None and model.counts and each <= 4 * model.size.sum():
+            tails = _count_tails(group, points, weight, levels, cut)  # a sharper outcome would fall between the nodes
+        if tails is None:
+            y = evaluate(_outcome, (np.arange(draws), posterior.draw_points(draws, seed)), group, np.int64(seed))
+            tails = _Tails(np.quantile(y, levels, method="inverted_cdf"), np.mean(y > cut), draws)
+        if moments is None:
+            mean, sd = _sample_moments(y)
+        else:
+            mean = weight @ moments[0]
+            sd = np.sqrt(weight @ (moments[1] + (moments[0] - mean) ** 2))
         error = 0.5 / effective_draws(posterior, tails.draws) ** 0.5
         rows.append([mean, sd, *tails.quantiles, tails.above, error])
     frame = pd.DataFrame(
@@ -81,16 +87,17 @@ def new_outcome(
     return frame.drop(columns="p_above") if threshold is None else frame
 
 
-def _moments(point: Point, group: Model) -> tuple[Array, Array]:
-    """The outcome's mean and variance at a point."""
-    effect = group.population(point)
-    if not group.counts:
-        mean, variance = effect.mean, effect.variance + group.sampling(effect.mean).variance
-    else:
-        # The sampling variance of one trial is θ(1 − θ), and of one unit of exposure θ.
-        within = effect.variance * (effect.a + effect.b) if isinstance(effect, Beta) else effect.mean
-        mean, variance = group.size * effect.mean, group.size * (within + group.size * effect.variance)
-    return jnp.ravel(mean)[0], jnp.ravel(variance)[0]
+def _moments(point: Point, group: Model) -> tuple[Array, Array] | None:
+    """The outcome's mean and variance at a point, if the model states them."""
+    return jax.tree.map(lambda moment: jnp.ravel(moment)[0], group.outcome_moments(group.population(point)))
+
+
+def _sample_moments(y: np.ndarray) -> tuple[float, float]:
+    """The mean and sd of draws, or NaN where their tail is too heavy: one of Pareto shape k has moments below 1/k."""
+    distance = np.abs(y - np.median(y))
+    largest = np.sort(distance)[-math.isqrt(len(y)) - 1 :]
+    shape = np.mean(np.log(largest[1:] / largest[0])) if largest[0] > 0 else 0.0  # Hill's estimator
+    return y.mean() if shape < 1 else math.nan, y.std() if shape < 0.5 else math.nan
 
 
 def _normal_tails(
@@ -128,13 +135,6 @@ def _count_tails(
 
 def _mass(point: Point, outcomes: Model) -> Array:
     return jnp.exp(outcomes.log_marginal(point))
-
-
-def _drawn_tails(
-    posterior: Posterior, group: Model, levels: np.ndarray, threshold: float, draws: int, seed: int
-) -> _Tails:
-    y = evaluate(_outcome, (np.arange(draws), posterior.draw_points(draws, seed)), group, np.int64(seed))
-    return _Tails(np.quantile(y, levels, method="inverted_cdf"), np.mean(y > threshold), draws)
 
 
 def simulate_groups(key: Array, point: Point, model: Model) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ class Statistic(NamedTuple):
     name: str
     function: Callable[..., Any] | None  # the user's own; None for a built-in
     needs_theta: bool
+    program: str = ""  # a digest of what the function computes now, since a variable that it reads may have changed
 
 
 def require_kind(replicate: str) -> None:

@@ -8,7 +8,6 @@ that a kernel reaches is the package's own, so the command line turns it on and 
 import contextlib
 import functools
 import hashlib
-import importlib
 import os
 import pickle
 import platform
@@ -69,8 +68,6 @@ def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: b
 
 @functools.cache
 def _jitted(function: Callable[..., Any], arrays: int, static: int, hasty: bool) -> Any:
-    # NumPyro imports this module, which adds to the key of JAX's caches: every earlier kernel would compile again.
-    importlib.import_module("jax.experimental.pallas")
     options = _TUNING | ({"xla_backend_optimization_level": 0} if hasty else {})
     return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options)
 

@@ -63,10 +63,17 @@ class Density(NamedTuple):
 
     @property
     def collapsible(self) -> bool:
-        return isinstance(self.model, Collapsible)
+        return self.model.collapsible
 
     def collapse(self, spread: Array) -> tuple[Array, Point]:
         return self.likelihood.groups.collapse(spread, self.likelihood.times)
+
+    def origin(self, spread: Array) -> tuple[Any, Any]:
+        """Where to start the search for the location at a spread, and the unit in which to search."""
+        if not isinstance(self.model, Collapsible):
+            return self.start, 1.0
+        guess = self.collapse(spread)[1]  # that of the model which this one restates, in the data's units
+        return guess.location, 10 * guess.root
 
     @property
     def cost(self) -> int:

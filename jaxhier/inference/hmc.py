@@ -28,6 +28,8 @@ _TRAJECTORY = 1.7  # a little over a quarter of its period, for plain HMC
 
 @precise
 def run_chains(model: Model, settings: Settings, seed: int) -> ChainPosterior:
+    import numpyro  # noqa: F401 (before the grid, since this import makes JAX compile every earlier kernel again)
+
     joint = settings.form != "marginal"
     if settings.warmup is None:
         # With this many groups the Laplace approximation starts and scales the chains as well as a grid would.

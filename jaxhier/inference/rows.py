@@ -71,7 +71,7 @@ def _sampled_row(density: Density, spread: Array, order: Array, nodes: int) -> R
         values = chunked_map(lambda location: density(Point(location, spread)), locations, density.cost)
         return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
-    centre, peak, unit = _climb(log_density, density.start)
+    centre, peak, unit = _climb(log_density, *density.origin(spread))
     probes = centre + unit * np.concatenate([-_PROBES, _PROBES])
     # A stretch of little mass may still hold much of a new group's variance.
     means = jax.vmap(lambda location: density.model.population(Point(location, spread)).mean.ravel()[0])(
@@ -102,22 +102,22 @@ def finish_row(model: Any, log_mass: Array, nodes: Point, share: Array, frame: F
     return Row(log_mass, nodes.location, nodes.root, share, frame, coefficients, new_group)
 
 
-def _climb(log_density: Callable[[Array], Array], start: Array) -> tuple[Array, Array, Array]:
-    """A point near the mode, its log density, and the sd there (at most 1): bracketed Newton steps."""
+def _climb(log_density: Callable[[Array], Array], start: Array, widest: Array) -> tuple[Array, Array, Array]:
+    """A point near the mode, its log density, and the sd there (at most `widest`): bracketed Newton steps."""
 
     def step(state: tuple) -> tuple:
         count, _, x, _, unit, low, high = state
         before, here, after = log_density(x + unit * np.array([-1.0, 0.0, 1.0]))
         slope, bend = (after - before) / 2, jnp.maximum(2 * here - before - after, 1e-300)
         low, high = jnp.where(slope > 0, x - unit, low), jnp.where(slope > 0, high, x + unit)
-        trust = jnp.exp2(jnp.minimum(count + 1.0, 6.0))
+        trust = widest * jnp.exp2(jnp.minimum(count + 1.0, 6.0))
         move = jnp.clip(unit * slope / bend, -trust, trust)
-        sd = jnp.clip(unit * jax.lax.rsqrt(bend), unit / 1000, 1.0)
+        sd = jnp.clip(unit * jax.lax.rsqrt(bend), unit / 1000, widest)
         done = ~((jnp.abs(move) > 0.5 * sd) | (unit > 3 * sd) | (unit < sd / 30))  # also ends on NaN
         moved = jnp.where((x + move > low) & (x + move < high), x + move, (low + high) / 2)
         return count + 1, done, jnp.where(done, x, moved), here, sd, low, high
 
-    state = (0.0, False, start, jnp.zeros(()), jnp.full((), 0.1), -jnp.inf, jnp.inf)
+    state = (0.0, False, start, jnp.zeros(()), jnp.full((), 0.1) * widest, -jnp.inf, jnp.inf)
     return jax.lax.while_loop(lambda state: (state[0] < 40) & ~state[1], step, state)[2:5]
 
 

@@ -100,7 +100,8 @@ class BetaBinomial(Model):
         p, q = (a + y) / (size + n), (b + failures) / (size + n)
         excess = (a * failures - b * y) / (size + n)  # every cell is this far from what its margins expect
         deviance = deviance_term(a, size * p, excess) + deviance_term(b, size * q, -excess)
-        deviance += deviance_term(y, n * p, -excess) + deviance_term(failures, n * q, excess)
+        trials = jnp.where(n > 0, n, 1.0)  # log 0 counts as 0 throughout: see `deviance_term`
+        deviance += deviance_term(y, trials * p, -excess) + deviance_term(failures, trials * q, excess)
         posterior = stirling_rest(a + y) + stirling_rest(b + failures) - stirling_rest(size + n)
         prior = stirling_rest(a) + stirling_rest(b) - stirling_rest(size)
         return factorial_rest(n) - factorial_rest(y) - factorial_rest(failures) + posterior - prior - deviance
@@ -109,8 +110,7 @@ class BetaBinomial(Model):
         # As α + β → 0 the likelihood falls like (α + β)^K, where K groups have 0 < y < n; as it grows the
         # likelihood levels off, which leaves the prior's tail.
         decay = self.spread_prior.decay
-        default = self.priors is not None and self.priors["concentration_prior"].family == "default"
-        if default and not np.count_nonzero(self.y * (self.n - self.y)):
+        if not self.spread_prior.proper and not np.count_nonzero(self.y * (self.n - self.y)):
             raise ImproperPosteriorError(
                 "The posterior is improper: no group has 0 < y < n, so under the default prior nothing keeps the "
                 "concentration from 0. Give it a proper prior, such as concentration_prior = 'log-normal:3,2' "
@@ -124,7 +124,7 @@ class BetaBinomial(Model):
 
     def likelihood(self) -> Any:
         favoured = max(math.exp(min(self.spread_prior.landmark or 0, 100)), self.spread_prior.bounds[0])
-        if self._restated(BetaBinomial) or (size := tally.size_for(self.n, self._dispersions, favoured)) is None:
+        if (size := tally.size_for(self.n, self._dispersions, favoured)) is None:
             return super().likelihood()
         return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size))
 
@@ -135,19 +135,41 @@ class BetaBinomial(Model):
         return ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
-        if self._restated(BetaBinomial):
-            return super().likelihood_table(locations, spreads)
-        size, n = 96, jnp.asarray(self.n)
-        tallies = _Tallies.of(self.y, n, lambda counts: tally.traced_tally(counts, size))
-        # Either way each group may err by 1e-10: rounding costs a tally about 1e-15 · min(α + β, n).
-        precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
-        precise = ~largest(jax.lax.stop_gradient(~precise))
-        tables = partial(outer, tallies, cost=size), super().likelihood_table
-        table = partial(jax.lax.cond, precise, *tables)
-        return interpolate_outer(table, locations, spreads, jnp.where(precise, jnp.inf, 1e4 * len(self)))
+        return _tallied_table(self, locations, spreads)
 
     def predictive(self, effect: Beta) -> BetaBinomialCounts:
         return BetaBinomialCounts(self.n, effect.a, effect.b)
+
+    def own_share(self, point: Point) -> Array:
+        return self.n / (self.n + jnp.exp(point.spread))
+
+    def precisions(self) -> np.ndarray:
+        return self.n
+
+    def outcome_moments(self, effect: Beta) -> tuple[Array, Array]:
+        return self.n * effect.mean, self.n * effect.variance * (effect.a + effect.b + self.n)
+
+
+@jax.custom_jvp
+def _tallied_table(model: BetaBinomial, locations: Array, spreads: Array) -> Array:
+    size, n = 96, jnp.asarray(model.n)
+    tallies = _Tallies.of(model.y, n, lambda counts: tally.traced_tally(counts, size))
+    # Either way each group may err by 1e-10: rounding costs a tally about 1e-15 · min(α + β, n).
+    precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
+    precise = ~largest(~precise)
+    tables = partial(outer, tallies, cost=size), partial(Model.likelihood_table, model)
+    table = partial(jax.lax.cond, precise, *tables)
+    return interpolate_outer(table, locations, spreads, jnp.where(precise, jnp.inf, 1e4 * len(model)))
+
+
+@_tallied_table.defjvp
+def _plain_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """A tally sorts small counts into bins, and so has no derivative by them."""
+
+    def plain(model: BetaBinomial, locations: Array, spreads: Array) -> Array:
+        return interpolate_outer(partial(Model.likelihood_table, model), locations, spreads, 1e4 * len(model))
+
+    return jax.jvp(plain, primals, tangents)
 
 
 def _shape(logit_share: Array, log_concentration: Array) -> Array:

@@ -41,6 +41,16 @@ class Hyper(NamedTuple):
 
 
 _HOST_ONLY = {"leaf": False}
+_MATHEMATICS = "log_marginal", "population", "conditional", "sampling"
+_FASTER_ROUTES = (
+    "likelihood",
+    "likelihood_table",
+    "predictive",
+    "held_out",
+    "own_share",
+    "precisions",
+    "outcome_moments",
+)
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -58,6 +68,7 @@ class Model(ABC):
     counts: ClassVar[bool] = False  # whether y is a count
     pools_upward: ClassVar[bool] = False  # whether a larger spread coordinate makes the groups more alike
     gridded: ClassVar[bool] = True  # whether the location is a scalar or integrates analytically
+    collapsible: ClassVar[bool] = False  # whether it does the latter: see `Collapsible`
 
     y: Any
     location_prior: Any
@@ -70,6 +81,9 @@ class Model(ABC):
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
+        for route in _FASTER_ROUTES:
+            if not cls._proves(route, _MATHEMATICS):
+                setattr(cls, route, vars(Model)[route])
         leaves = [field.name for field in dataclasses.fields(cls) if field.metadata.get("leaf", True)]
         flatten = operator.attrgetter(*leaves)
         jax.tree_util.register_pytree_node(
@@ -77,6 +91,12 @@ class Model(ABC):
             lambda model: (flatten(model), None),
             lambda _, values: cls._assemble(dict(zip(leaves, values, strict=True))),
         )
+
+    @classmethod
+    def _proves(cls, route: str, statements: Sequence[str]) -> bool:
+        """Whether the class that wrote a faster route states these as this one does. Otherwise it would ignore them."""
+        author = next(kind for kind in cls.__mro__ if route in vars(kind))
+        return all(getattr(cls, name) is getattr(author, name) for name in statements)
 
     def __init__(self, *, labels: Sequence[Any] | None = None, **fields: Any) -> None:
         """Store fields that the subclass has checked. JAX rebuilds models without calling this."""
@@ -144,7 +164,9 @@ class Model(ABC):
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         """Σ_j log_marginal on the outer product of two axes."""
-        return outer(lambda point: jnp.sum(self.log_marginal(point)), locations, spreads, len(self))
+        # Without the checkpoint, a gradient would keep every group's terms at every point.
+        total = jax.checkpoint(lambda point: jnp.sum(self.log_marginal(point)))
+        return outer(total, locations, spreads, len(self))
 
     def predictive(self, effect: Any) -> Any:
         """p(y_j) with θ_j ~ `effect` integrated out, if it has a form that is quicker to draw from."""
@@ -154,9 +176,20 @@ class Model(ABC):
         """log p(y_j | point, other groups) and the mean of the first coefficient without group j."""
         return self.log_marginal(point), self.coefficients(point).mean[0]
 
-    def _restated(self, base: type["Model"]) -> bool:
-        """Whether this is a subclass with a likelihood of its own, which the faster routes of `base` would ignore."""
-        return type(self).log_marginal is not base.log_marginal or type(self).population is not base.population
+    def own_share(self, point: Point) -> Array:
+        """The weight that each group's conditional mean puts on its raw estimate: one less its shrinkage."""
+        prior, posterior = self.population(point), self.conditional(point)
+        return -jnp.expm1(prior.log_information - posterior.log_information)
+
+    def precisions(self) -> np.ndarray:
+        """How much each group's data say of its θ, up to a factor that they share."""
+        location, low, high = self.landmarks()
+        share = np.asarray(self.own_share(Point(location, (low + high) / 2)))
+        return share / (1 - share)
+
+    def outcome_moments(self, effect: Any) -> tuple[Array, Array] | None:
+        """The mean and variance of y_j with θ_j ~ `effect`, if they have a closed form."""
+        return None
 
     # ---- The same for every model ----
 
@@ -179,7 +212,10 @@ class Model(ABC):
     @property
     def proper(self) -> bool:
         """Whether every prior is proper."""
-        return self.priors is not None and all(spec.proper for spec in self.priors.values())
+        if self.priors is not None:
+            return all(spec.proper for spec in self.priors.values())
+        # A model that has been through JAX has only their numbers.
+        return all(getattr(prior, "proper", False) for name, prior in vars(self).items() if name.endswith("_prior"))
 
     @property
     def prior_names(self) -> list[str]:
@@ -260,7 +296,15 @@ class Model(ABC):
 
 
 class Collapsible(Model):
-    """A model whose location, given the spread, has a normal posterior in closed form."""
+    """A model whose location, given the spread, has a normal posterior in closed form.
+
+    A subclass that restates the model but not `collapse` has its location integrated numerically instead.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.collapsible = cls._proves("collapse", ("log_marginal", "population", "log_prior"))
+        cls.gridded = cls.collapsible or "x" not in cls.columns
 
     @abstractmethod
     def collapse(self, spread: Array, weights: Array) -> tuple[Array, Point]:

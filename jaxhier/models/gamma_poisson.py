@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -93,7 +94,7 @@ class GammaPoisson(Model):
         # As cv grows, each of the K groups with events gives the likelihood a factor cv⁻². And p(m | cv, y)
         # falls only like p(m) m^(−J/cv²), so a flat prior leaves log m a tail of length cv²/J.
         eventful = np.count_nonzero(self.y)
-        flat = self.priors is not None and not self.priors["mean_prior"].proper
+        flat = not self.location_prior.proper
         if flat and not eventful:
             raise ImproperPosteriorError(
                 "The posterior is improper: there are no events, so under a flat prior nothing keeps the log of the "
@@ -115,7 +116,7 @@ class GammaPoisson(Model):
 
     def likelihood(self) -> Any:
         favoured = math.exp(min(-2 * (self.spread_prior.landmark or 0), 100))
-        if self._restated(GammaPoisson) or (size := tally.size_for(self.y, self._dispersions, favoured)) is None:
+        if (size := tally.size_for(self.y, self._dispersions, favoured)) is None:
             return super().likelihood()
         logs, weights = np.log(self.exposure), np.array([np.ones(len(self)), self.y])
         if len(self) > _FEW_EXPOSURES:
@@ -127,10 +128,17 @@ class GammaPoisson(Model):
         return _Gathered(tally.tally(self.y, size), logs[rows], *weights[:, rows] * real)
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
-        if self._restated(GammaPoisson):
-            return super().likelihood_table(locations, spreads)
         plain = super().likelihood_table  # which is smooth enough in log shape, twice the spread
         return chebyshev.interpolate_outer(lambda u, v: plain(u, v / 2), locations, 2 * spreads, 1e4 * len(self))
+
+    def own_share(self, point: Point) -> Array:
+        return jax.nn.sigmoid(jnp.log(self.exposure) - self.population(point).log_rate)
+
+    def precisions(self) -> np.ndarray:
+        return self.exposure
+
+    def outcome_moments(self, effect: Gamma) -> tuple[Array, Array]:
+        return self.exposure * effect.mean, self.exposure * (effect.mean + self.exposure * effect.variance)
 
     def _dispersions(self) -> np.ndarray:
         """Moment estimates of cv²."""

@@ -100,10 +100,19 @@ class NormalNormal(Collapsible):
         return Normal(x, self.se)
 
     def predictive(self, effect: Normal) -> Normal:
-        return Normal(effect.mean, jnp.sqrt(effect.variance + self.se**2))
+        return _with_error(effect, self.se)
+
+    def own_share(self, point: Point) -> Array:
+        return 1 / (1 + self.se**2 / jnp.exp(2 * point.spread))
+
+    def precisions(self) -> np.ndarray:
+        return self.se**-2
+
+    def outcome_moments(self, effect: Normal) -> tuple[Array, Array]:
+        return effect.mean, effect.variance + self.se**2
 
     def log_marginal(self, point: Point) -> Array:
-        return self.predictive(self.population(point)).log_density(self.y)
+        return _with_error(self.population(point), self.se).log_density(self.y)
 
     def collapse(self, spread: Array, weights: Array) -> tuple[Array, Point]:
         total, mean, log_peak = self._pooled(spread, weights)
@@ -124,7 +133,7 @@ class NormalNormal(Collapsible):
         return total, origin + mean, -jnp.sum(terms) / 2
 
     def likelihood(self) -> Any:
-        if len(self) <= _FEW_GROUPS or len(self.columns) > 2 or self._restated(NormalNormal):
+        if len(self) <= _FEW_GROUPS or len(self.columns) > 2:
             return super().likelihood()
         parts = [_stand_ins(self.y[rows], self.se[rows]) for rows in chebyshev.panels(2 * np.log(self.se))]
         y, se, times = np.hstack(parts)
@@ -166,6 +175,10 @@ class NormalNormal(Collapsible):
         (low, high), (least, most), (mean, precision) = ends(self.y), ends(self.se), self.location_prior
         widest = max(most, high - low, abs(mean - self.y[0]) if precision > 0 else 0)
         return self.y[0], math.log(least) - 2, math.log(widest) + 1
+
+
+def _with_error(effect: Normal, se: Array) -> Normal:
+    return Normal(effect.mean, jnp.sqrt(effect.variance + se**2))
 
 
 def tau_advice(measure: str | None) -> str:

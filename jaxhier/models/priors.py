@@ -56,6 +56,12 @@ class PositivePrior(NamedTuple):
         return jnp.where(inside, density, -jnp.inf)
 
     @property
+    def proper(self) -> bool:
+        t = _Terms(*self.terms.tolist())
+        falls_to_zero = t.power > 0 or t.precision > 0 or t.lower > 0
+        return type(self.custom).__name__ != "ImproperUniform" and self.decay > 0 and falls_to_zero
+
+    @property
     def bounds(self) -> np.ndarray:
         return self.terms[-2:]
 
@@ -124,6 +130,10 @@ class ProportionPrior(NamedTuple):
 
     terms: Any
 
+    @property
+    def proper(self) -> bool:
+        return True
+
     @classmethod
     def of(cls, spec: Spec) -> "ProportionPrior":
         if spec.family == "logit-normal":
@@ -147,6 +157,10 @@ class NormalPrior(NamedTuple):
 
     mean: Any
     precision: Any
+
+    @property
+    def proper(self) -> bool:
+        return bool(np.all(self.precision > 0))
 
     @classmethod
     def of(cls, spec: Spec) -> "NormalPrior":

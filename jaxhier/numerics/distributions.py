@@ -39,6 +39,11 @@ class Normal(NamedTuple):
     def variance(self) -> Array:
         return self.sd**2
 
+    @property
+    def log_information(self) -> Array:
+        """The log of the parameter to which conjugate data add their size."""
+        return -2 * jnp.log(self.sd)
+
     @staticmethod
     def constrain(x: Any, xp: Any = np) -> Any:
         """θ from its value x on the real line."""
@@ -78,6 +83,10 @@ class Beta(NamedTuple):
     def variance(self) -> Array:
         total = self.a + self.b
         return self.mean * (self.b / total) / (total + 1)
+
+    @property
+    def log_information(self) -> Array:
+        return jnp.log(self.a + self.b)
 
     @staticmethod
     def constrain(x: Any, xp: Any = np) -> Any:
@@ -123,6 +132,10 @@ class Gamma(NamedTuple):
     @property
     def variance(self) -> Array:
         return self.mean**2 / self.shape
+
+    @property
+    def log_information(self) -> Array:
+        return self.log_rate
 
     @staticmethod
     def constrain(x: Any, xp: Any = np) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxhier.numerics.loops import largest
@@ -78,15 +79,20 @@ def _rising(a: Array, k: Array) -> tuple[Array, Array]:
 
 
 def factorial_rest(k: Array) -> Array:
-    """log k! − k log k + k, for k ≥ 0."""
+    """log k! − k log k + k, for k ≥ 0. See `deviance_term` for its derivatives at 0."""
     positive = jnp.where(k > 0, k, 1.0)
-    return jnp.where(k > 0, stirling_rest(positive) + jnp.log(positive), 0.0)
+    return jnp.where(k > 0, stirling_rest(positive) + jnp.log(positive), k * (1 - np.euler_gamma + k * math.pi**2 / 12))
 
 
 def deviance_term(cell: Array, expected: Array, excess: Array) -> Array:
-    """cell · log(cell / expected), given excess = cell − expected to full precision."""
-    above = excess >= 0
-    smaller = jnp.where(cell > 0, jnp.where(above, expected, cell), 1.0)
+    """cell · log(cell / expected), given excess = cell − expected to full precision.
+
+    At 0, cell · log(cell) has an infinite slope, which the same term in `factorial_rest` cancels. Both leave it
+    out there, so that a likelihood has the right derivatives by its counts.
+    """
+    filled = cell > 0
+    excess, above = jnp.where(filled, excess, 1 - expected), jnp.where(filled, excess >= 0, expected <= 1)
+    smaller = jnp.where(above, jnp.where(filled, expected, jnp.maximum(expected, 1e-150)), jnp.where(filled, cell, 1.0))
     return jnp.where(above, cell, -cell) * jnp.log1p(jnp.where(above, excess, -excess) / smaller)
 
 
