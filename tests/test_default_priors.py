@@ -23,6 +23,11 @@ def test_a_rare_rate_is_of_the_order_of_the_data_and_follows_the_units(y, n):
     assert 1 - mean_of(jh.BetaBinomial(n - y, n)) == pytest.approx(mean, rel=1e-5)
 
 
+def test_a_warning_remains_where_the_default_still_sets_the_mean():
+    assert "events are rare" not in "".join(jh.prior_warnings(jh.fit(jh.BetaBinomial(Y, N))))
+    assert "events are rare" in jh.prior_warnings(jh.fit(jh.BetaBinomial([1, 0, 0], 1e6)))[0]
+
+
 def test_the_default_matches_a_quadrature_under_the_prior_it_states():
     model = jh.BetaBinomial(Y, N)
     assert model.stated_priors["mean_prior"] == "beta:1,37900"

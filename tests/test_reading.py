@@ -33,7 +33,9 @@ def regression(**covariates):
     return jh.NormalRegression(Y, SE, covariates=covariates, tau_prior="half-normal:0.5")
 
 
-@pytest.mark.parametrize("text", ["NA", "NR", "n/a", "N.A.", "Not reported", "not_available", "#N/A", "-", "?", ""])
+@pytest.mark.parametrize(
+    "text", ["NA", "NR", "n/a", "N.A.", "Not reported", "not_available", "#N/A", "#REF!", "NR*", "n.d.", "-", "?", ""]
+)
 def test_a_missing_level_is_no_category(read, text):
     design = ["open", "blind", "open", "blind", text, "open"]
     for term in "design", "factor(design)":
@@ -62,6 +64,7 @@ def test_a_blank_covariate_fails_only_its_own_data_set(read):
         {"group": list("aabcde")},
         {"study": [1, 1, 2, 3, 4, 5], "author": list("abcdef")},
         {"group": list("abcdef"), "Study ID": [1, 1, 2, 3, 4, 5]},
+        {"author": list("aabcde"), "country": list("uvwxyz")},
         {"site": ["a", "", "", "b", "", "c"]},
     ],
     ids=str,
@@ -80,6 +83,7 @@ def test_which_column_labels_the_rows(read):
         model = read(table.assign(group=[0, 1] * 3), covariates=["factor(group)"], **options)
         assert (model.design.names, model.group_labels()[0]) == (["intercept", "group=1"], "11")
     assert list(read(table.assign(group=[0, 1] * 3), columns={"group": "study"}, by="group")) == ["0", "1"]
+    assert read(EFFECTS.assign(notes=["late", "", "", "late", "", ""])).labels is None
     assert len(jh.read_model("normal-normal", pd.concat([EFFECTS, EFFECTS + 1]))) == 12
     assert jh.NormalNormal(Y, SE, labels=["a"] * 6).group_labels() == ["a"] * 6
 
@@ -105,6 +109,7 @@ def test_sum_adds_the_parts_of_a_group(read):
         (DAILY.assign(group=["A", "", "C"] * 2), {}, "(row 2|line 3).*empty"),
         (DAILY.drop(columns="group"), {}, "needs a group column"),
         (DAILY.assign(dose=range(6)), {"covariates": ["dose"]}, "(row 4|line 5).*'3' differs from '0'"),
+        (DAILY.assign(group=list("abcdef"), study=list("ppqqrr")), {}, "--column group=study --sum"),
         (DAILY, {"independent": True}, "cannot be used together"),
         (EFFECTS, {"name": "normal-normal"}, "not counts"),
     ],
@@ -165,7 +170,7 @@ def test_a_date_means_the_same_in_every_dtype(read):
         posterior.predict({"date": 2021})
     with pytest.raises(jh.InputError, match="fitted to numbers"):
         jh.fit(regression(date=days)).predict({"date": DATES})
-    with pytest.raises(jh.InputError, match="day or the month first"):
+    with pytest.raises(jh.InputError, match="could be misread"):
         read(EFFECTS.assign(date=DATES.strftime("%d/%m/%Y")), covariates=["date"])
 
 
@@ -178,6 +183,8 @@ def test_a_duration_counts_in_days():
     assert jh.read_model("gamma-poisson", table).exposure.tolist() == [0.5, 2, 0.25]
     with pytest.raises(jh.InputError, match=r"row 1, column 'y'.*is a date or a duration"):
         jh.NormalNormal(hours, 1)
+    with pytest.raises(jh.InputError, match="is a date or a duration"):
+        jh.NormalNormal.from_observations(hours, list("aab"), 1)
 
 
 @pytest.mark.parametrize(

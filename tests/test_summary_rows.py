@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize
 
 import jaxhier as jh
 
@@ -41,6 +42,10 @@ SUMMARIES = {
     "in another column": ("region,group,y,n\nN,a,1,3\nN,b,2,4\nTotal,,3,7\n", "line 4"),
     "sample sizes alone": (MEANS + "Pain,,,419,,,425\n", "line 5.*totals"),
     "columns added blindly": ("group,y,se\nA,1,2\nB,3,4\nTotal,4,6\n", "line 4"),
+    "gathered at the end": (RATES + "a,120,451\nb,83,602\nc,211,773\nd,54,394\nN,203,1053\nS,265,1167\n", "line 6"),
+    "an average": (RATES + "a,12,45\nb,8,60\nc,21,77\nd,7,38\nLeague Average,12,55\n", "line 6"),
+    "beside an outcome": ("outcome,name,y,se\np,A,.1,.2\np,B,.5,.3\np,C,-.3,.25\np,Pooled,.07,.21\n", "line 5"),
+    "a prediction": (EFFECTS + "Prediction interval,-0.29,0.4\n", "line 8"),
     "metafor's": (EFFECTS + "RE Model,-0.29,0.14\n", "line 8"),
     "Stata's": (EFFECTS + '"D+L Overall (I-squared = 52%, p = 0.06)",-0.29,0.14\n', "line 8"),
     "combined": (EFFECTS + "Combined,-0.27,0.13\n", "line 8"),
@@ -67,6 +72,10 @@ def test_a_summary_is_refused_by_its_line(read, kind):
         RATES + "Shell,12,100\nBP,9,140\nTotal,10,90\n",
         RATES + "AML,12,100\nCML,9,140\nALL,20,130\n",
         EFFECTS + "Overall 1998,-0.3,0.15\nSubtotal gastrectomy,-0.2,0.2\n",
+        RATES + "ALL,120,450\nAML,40,210\nCML,12,90\nMeta,20,530\n",
+        RATES + "Shell,12,100\nTotal,21,100\nBP,8,100\nEni,5,100\n",
+        RATES + "Shell,1,10\nBP,2,12\nTotal Wine,3,22\nEni,5,39\n",
+        "outcome,name,y,se\nOverall,A,.1,.2\nOverall,B,.5,.3\nOverall,Overall (1998),-.3,.25\n",
         EFFECTS + "Combined,0.9,0.3\n",
     ],
     ids=lambda text: text[-24:],
@@ -75,12 +84,31 @@ def test_chance_sums_and_real_names_are_data(read, text):
     assert len(read(text)) == text.count("\n") - 1
 
 
-def test_random_effects_are_found_without_a_label():
+def test_sum_adds_no_total_of_a_groups_own_rows(read):
+    with pytest.raises(jh.InputError, match=r"line 6.*line 7"):
+        read("group,arm,y,n\nA,x,2,5\nB,x,1,7\nA,z,3,6\nB,z,5,9\nA,Total,5,11\nB,Total,6,16\n", sum=True)
+
+
+def test_a_total_of_durations():
+    table = pd.DataFrame({"y": [120, 81, 213, 414], "exposure": pd.to_timedelta([452, 601, 777, 1830], "D")})
+    with pytest.raises(jh.InputError, match="row 4: this row totals"):
+        jh.read_model("gamma-poisson", table)
+
+
+@pytest.mark.parametrize("method", ["DerSimonian-Laird", "REML"])
+def test_random_effects_are_found_without_a_label(method):
     rng = np.random.default_rng(0)
     se = rng.uniform(0.1, 0.4, 12)
     y, w = rng.normal(0, 0.6, 12), se**-2
-    excess = w @ (y - w @ y / w.sum()) ** 2 - 11
-    w = 1 / (se**2 + excess / (w.sum() - w @ w / w.sum()))
+
+    def restricted_deviance(between):
+        w = 1 / (se**2 + between)
+        return np.log(w.sum()) - np.log(w).sum() + w @ (y - w @ y / w.sum()) ** 2
+
+    between = (w @ (y - w @ y / w.sum()) ** 2 - 11) / (w.sum() - w @ w / w.sum())
+    if method == "REML":
+        between = optimize.minimize_scalar(restricted_deviance, bounds=(0, 9), options={"xatol": 1e-9}).x
+    w = 1 / (se**2 + between)
     table = pd.DataFrame({"y": [w @ y / w.sum(), *y], "variance": [1 / w.sum(), *se**2]}).round(5)
     with pytest.raises(jh.InputError, match="row 1: this row is the pooled estimate"):
         jh.read_model("normal-normal", table)

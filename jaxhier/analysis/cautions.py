@@ -10,6 +10,7 @@ from jaxhier.analysis.evaluation import evaluate, require_posterior
 from jaxhier.analysis.sensitivity import suited_priors
 from jaxhier.inference.devices import precise, select
 from jaxhier.inference.posterior import Posterior
+from jaxhier.models import default_priors
 from jaxhier.models.contract import Model, Point
 from jaxhier.models.normal_normal import tau_advice
 from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
@@ -60,7 +61,9 @@ def _swamped_rate(model: Model, logits: np.ndarray, weight: np.ndarray) -> str |
     if 2 * y.sum() > n.sum():
         y, sign = n - y, -1
     seen, rates = max(np.mean(y / n), (y.sum() + 1) / n.sum()), expit(sign * logits)
-    if np.sqrt(weight @ rates**2) < 3 * seen:
+    # A default that follows the data is meant to leave room above them.
+    scaled = _prior(model, _LOCATION)[1] == default_priors.for_proportions(model.y, model.size) != UNIFORM_PROPORTION
+    if np.sqrt(weight @ rates**2) < (10 if scaled else 3) * seen:
         return None
     mean, what = weight @ rates, "events" if sign > 0 else "failures"
     sd = np.sqrt(weight @ (rates - mean) ** 2)

@@ -36,12 +36,13 @@ def entry() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # imports and tracing make many objects and little garbage
-    status = 1
     try:
         status = main()
-    finally:
-        if status:
-            stopping.end_soon(status)
+    except Exception:
+        stopping.end_after_failure(1, explained=False)
+        raise
+    if status:
+        stopping.end_after_failure(status, explained=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or what could not be written would fail again
     gc.freeze()
     sys.exit(status)

@@ -5,6 +5,7 @@ import logging
 import logging.handlers
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +64,9 @@ def prepared(device: str, cluster: Cluster | None = None) -> Iterator[Machine]:
     except jax.errors.JaxRuntimeError as error:
         if cluster is None:
             raise
-        raise OSError(f"The shared work failed, as it does when a process is lost: {error}") from None
+        raise OSError(
+            f"The shared work failed, as it does when a process is lost: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def _devices(device: str) -> list[Any]:
@@ -102,6 +105,8 @@ def _join(cluster: Cluster) -> None:
     sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
     jax.config.update("jax_enable_preemption_service", False)  # which would take SIGTERM for itself
+    notice = threading.Timer(10, print, ["Waiting up to 5 minutes for the other processes ..."], {"file": sys.stderr})
+    notice.start()
     try:
         jax.distributed.initialize(
             coordinator,
@@ -114,6 +119,8 @@ def _join(cluster: Cluster) -> None:
         )
     except ValueError as error:
         raise InputError(f"--distributed found no SLURM or Open MPI job ({error}). Give --coordinator.") from None
+    finally:
+        notice.cancel()
 
 
 def _own_gpu(process: int) -> list[int] | None:

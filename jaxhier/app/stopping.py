@@ -6,7 +6,8 @@ import socket
 import sys
 import threading
 
-_GRACE = 3.0  # seconds for tidying up
+_GRACE = 3.0  # seconds
+_ending = threading.Event()
 
 
 def obey_signals() -> None:
@@ -22,15 +23,19 @@ def obey_signals() -> None:
     def listen() -> None:
         with ours, theirs:
             ours.recv(1)
-            threading.Event().wait(2 * _GRACE)
-            print("jaxhier: Interrupted.", file=sys.stderr, flush=True)
-            os._exit(130)
+            if not _ending.wait(2 * _GRACE):
+                print("jaxhier: Interrupted.", file=sys.stderr, flush=True)
+                os._exit(130)
 
     threading.Thread(target=listen, daemon=True).start()
 
 
-def end_soon(status: int) -> None:
-    """Set a deadline for an exit after a failure. JAX would first wait for the other processes to finish."""
-    timer = threading.Timer(_GRACE, os._exit, [status])
+def end_after_failure(status: int, explained: bool) -> None:
+    """See to the exit of one of several processes. JAX would first wait for the others to finish their work."""
+    _ending.set()
+    if "jax" not in sys.modules or not sys.modules["jax"].distributed.is_initialized():
+        return
+    # Bad input stops them all, and each should have time to say so. A traceback has yet to be printed.
+    timer = threading.Timer(_GRACE if status == 2 or not explained else 0, os._exit, [status])
     timer.daemon = True
     timer.start()

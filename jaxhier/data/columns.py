@@ -18,7 +18,7 @@ from jaxhier.data.times import Time, kind_of_time, to_days
 SAMPLE = 200  # rows from which a layout, a decimal mark or a column's type is judged
 
 _CODE = re.compile(r"0\d+")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T].*)?")
+_ISO_DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?([ T]\d.*)?")
 
 
 def cell_text(cell: Any) -> str:
@@ -32,6 +32,11 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return str(cell)
+
+
+def is_categorical(values: Any) -> bool:
+    """Whether a pandas column's type declares categories. Months and other periods are such."""
+    return str(getattr(values, "dtype", "")).startswith(("category", "dictionary", "period"))
 
 
 def is_code(text: str) -> bool:

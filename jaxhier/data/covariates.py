@@ -12,7 +12,7 @@ from jaxhier.data.tables import Table
 from jaxhier.data.times import from_days
 from jaxhier.errors import InputError, RowError, require_rows
 
-_LOCAL_DATE = re.compile(r"\d{1,2}([/.-])\d{1,2}\1(\d{2}|\d{4})")
+_LOCAL_DATE = re.compile(r"\d\d?([ /.-])(\d\d?|[A-Za-z]{3,9})\1(\d\d){1,2}( \d\d?:.*)?")
 
 
 class Term(NamedTuple):
@@ -77,7 +77,9 @@ class Covariates:
             return table.numbers(header)
         levels = self._levels(table, header)
         if all(map(_LOCAL_DATE.fullmatch, levels)):
-            raise RowError(0, header, f"{levels[0]!r} may have the day or the month first; write 2024-12-31. {advice}.")
+            raise RowError(
+                0, header, f"{levels[0]!r} is a date that could be misread; write it as 2024-12-31. {advice}."
+            )
         return levels
 
     def _levels(self, table: Table, header: str) -> NDArray[np.object_]:

@@ -63,7 +63,9 @@ def group_means(values: ArrayLike, groups: ArrayLike, sigma: ArrayLike) -> tuple
     """
     import pandas as pd  # `MEASURES` is read by the command line before it needs pandas
 
-    y, sd, names = np.asarray(values, np.float64), np.asarray(sigma, np.float64), np.asarray(groups, object)
+    from jaxhier.data.arrays import floats
+
+    y, sd, names = floats("y", values), floats("sigma", sigma), np.asarray(groups, object)
     if y.ndim != 1 or not y.size or names.shape != y.shape or sd.shape not in ((), y.shape):
         raise InputError(
             "values and groups need one entry for each observation, and so does sigma unless it is a single "

@@ -9,8 +9,10 @@ from typing import Literal, Self
 Mark = Literal[".", ","]
 
 _MISSING = re.compile(
-    r"[-–—.?]*|[(<\[#]?(n[/.]?[ar]\.?|nan|nat|null|none|missing|no data"
-    r"|not[ _-](reported|available|applicable|stated|recorded|specified|given))[)>\]]?",
+    r"[-–—.?]*|\\N|#[\w/]+[!?]"  # a dash, a database's null, a spreadsheet's error
+    r"|[(<\[#]?(n ?[/.]? ?[ar]|n[/.][ds]|nan|nat|null|none|blank|missing|no data|un(reported|specified|available)"
+    r"|not[ _-](reported|available|applicable|stated|recorded|specified|given|known|described|mentioned|provided))"
+    r"[)>\].*]*",
     re.IGNORECASE,
 )
 

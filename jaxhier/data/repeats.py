@@ -13,7 +13,7 @@ _TRIALS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
 
 def require_distinct(table: Table, others: Collection[str], countable: bool) -> None:
     """Refuse a table in which a label repeats. The columns in `others` have another use."""
-    for column in table.identifiers(others):
+    for rank, column in enumerate(table.identifiers(others)):
         texts = table.rows_of(column.texts)
         blank = texts == ""
         if len(set(texts)) + max(blank.sum() - 1, 0) < len(texts):
@@ -28,16 +28,17 @@ def require_distinct(table: Table, others: Collection[str], countable: bool) -> 
             problem = f"{blank.sum():,} labels are empty, and may continue those above them; if so, fill them in"
         else:
             continue
+        together = f"--column group={column.header} --sum" if rank else "--sum (sum = true)"
         advice = (
-            "If rows with one label are parts of one group, add them with --sum (sum = true)"
+            f"If rows with one label are parts of one group, add them with {together}"
             if countable
-            else "Estimates from one study are seldom independent, so keep or combine them into one (--sum adds only "
-            "counts)"
+            else "Estimates from one study are seldom independent, so keep one or combine them (--sum adds only counts)"
         )
         raise table.error(
             index,
             column.header,
-            f"{problem}. {advice}. If they are separate groups, give --independent (independent = true).",
+            f"{problem}. {advice}. If they are separate groups, give --independent (independent = true), or name a "
+            "column that tells them apart with --column group=HEADER.",
         )
 
 

@@ -11,25 +11,26 @@ from numpy.typing import NDArray
 class Claim(IntEnum):
     NONE = 0
     HINT = 1  # "Total Fitness", "All Saints": far more often a name
-    LIKELY = 2  # "Total", "North total", "Combined": a summary if its numbers could be one
-    PLAIN = 3  # "Total (95% CI)", "Grand total", "RE Model": never a name
+    POSSIBLE = 2  # "Combined", "ALL", "League average": a summary if its numbers are those of one
+    LIKELY = 3  # "Total", "North total": a summary if its numbers could be those of one
+    PLAIN = 4  # "Total (95% CI)", "Grand total", "RE Model": never a name
 
 
 _TOTALS = {"total", "totals", "subtotal", "subtotals", "totale", "totaal", "gesamt", "insgesamt", "summe"}
-_PLAIN = _TOTALS - {"total"} | {"overall", "pooled"}
-_KEYWORDS = (
-    _TOTALS | _PLAIN | {"all", "sum", "summary", "combined", "mean", "average", "meta", "model", "effect", "effects"}
-)
+_STRONG = _TOTALS | {"overall", "pooled"}
+_KEYWORDS = _STRONG | {"all", "sum", "summary", "combined", "mean", "average", "model", "effect", "effects"}
 # Words that add nothing to a keyword, as in "Pooled odds ratio" and "D+L Overall".
 _FILLER = re.compile(
-    "grand|sub|weighted|estimates?|results?|size|studies|trials|groups|rows|events|of|for|the|analysis"
+    "grand|sub|weighted|estimates?|results?|size|studies|trials|groups|rows|events|of|for|the|meta|analysis"
     "|random|fixed|common|equal|re|fe|ee|reml|dl|mh|iv|peto|mantel|haenszel|ci|or|rr|hr|rd|md|smd|odds|risk|hazard"
     "|ratio|difference|rate|95"
 )
-_ESTIMATOR = re.compile(r"\b(random|fixed|common|equal|re|fe|ee|reml) (effects?|model)\b")
-_QUALIFIED = re.compile(rf"({'|'.join(_TOTALS | _PLAIN)})( ?:| [-–] | for | of |,)")
-# Every keyword holds one of these. A search for each is several times quicker than one for any.
-_STEMS = "tota", "gesamt", "sum", r"all\b", "pooled", "combined", "mean", "average", "meta", "model", "effect"
+_ESTIMATOR = re.compile(r"((random|fixed|common|equal|re|fe|ee|reml) (effects?|model)|meta analysis)\b")
+_QUALIFIED = re.compile(rf"({'|'.join(_STRONG)})( ?:| [-–] | for | of |,)")
+# Remarks in brackets, but not a study's year; and Stata's names for its methods.
+_ASIDE = re.compile(r"[(\[](?!\d{4}[a-z]?\)).*|\b(d\+l|m-h|i-v)\b")
+# Every claim holds one of these. A search for each is several times quicker than one for any.
+_STEMS = "tota", "gesamt", "sum", r"all\b", "pooled", "combined", "mean", "average", "meta", "model", "effect", "predi"
 
 
 def claims(labels: Sequence[str]) -> NDArray[np.int8]:
@@ -46,12 +47,17 @@ def claims(labels: Sequence[str]) -> NDArray[np.int8]:
 
 
 def _claim(label: str) -> Claim:
-    plain = re.sub(r"[(\[].*|\b(d\+l|m-h|i-v)\b", " ", label)  # less remarks, and Stata's names for its methods
-    words = re.findall(r"[^\W_]+", plain)
-    keywords = _KEYWORDS.intersection(words)
-    if keywords and all(word in _KEYWORDS or _FILLER.fullmatch(word) for word in words):
-        explicit = keywords & _PLAIN or _ESTIMATOR.search(" ".join(words)) or re.search(r"\b(ci|grand|sub)\b", label)
-        return Claim.PLAIN if explicit else Claim.LIKELY
-    if words and (words[-1] in _TOTALS | _PLAIN or _QUALIFIED.match(label) or _ESTIMATOR.match(" ".join(words))):
+    words = re.findall(r"[^\W_]+", _ASIDE.sub(" ", label))
+    text, keywords = " ".join(words), _KEYWORDS.intersection(words)
+    generic = [word in _KEYWORDS or _FILLER.fullmatch(word) is not None for word in words]
+    if re.fullmatch("(95 )?predict(ion|ive) interval", text):
+        return Claim.PLAIN
+    if keywords and all(generic):
+        if keywords & _STRONG - {"total"} or _ESTIMATOR.search(text) or re.search(r"\b(ci|grand|sub)\b", label):
+            return Claim.PLAIN
+        return Claim.LIKELY if "total" in words or len(words) > 1 else Claim.POSSIBLE
+    if words and (words[-1] in _STRONG or _QUALIFIED.match(label) or _ESTIMATOR.match(text)):
         return Claim.LIKELY
+    if keywords and (all(generic[:2]) or words[-1] in ("average", "mean", "combined")):
+        return Claim.POSSIBLE
     return Claim.HINT if keywords else Claim.NONE

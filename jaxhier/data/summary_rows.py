@@ -6,6 +6,7 @@ Small counts often add up by chance, so each match is weighed by how many as clo
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 _FALSE_ALARMS = 2e-3  # roughly how often a table of real groups is refused
-_HINT_ODDS = 10  # how much a label's hint counts for
-_NEAR = 0.15  # standard errors, by which rounding or the method may move a pooled estimate
+_HINT_ODDS = 2  # how much a label's hint counts for
+_NEAR = 0.15  # standard errors, by which rounding may move a pooled estimate
 _SIZES = "n", "n_t", "exposure"
 _EVENTS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
 
@@ -60,16 +61,19 @@ def summary_rows(columns: Mapping[str, Floats], claims: NDArray[np.int8], sizes:
     test = _Pooling(columns) if "se" in columns else _Totals(columns)
 
     labelled = (claims == Claim.PLAIN) | ((claims == Claim.LIKELY) & incomplete)
-    if (claims == Claim.LIKELY).any():
-        runs = _sections(whole, claims >= Claim.LIKELY)
-        labelled[runs.row[(runs.length > 0) & test.plausible(runs)]] = True
+    if (claims > Claim.HINT).any():
+        runs = _sections(whole, claims > Claim.HINT)
+        labelled[runs.row[(runs.length > 0) & test.plausible(runs, claims[runs.row] >= Claim.LIKELY)]] = True
     reasons = dict.fromkeys(np.flatnonzero(labelled).tolist(), "its label marks this row as a summary of others")
 
-    runs = _Runs(*map(np.concatenate, zip(*_candidates(test.size, whole), strict=True)))
-    trials, runs = len(runs.row), test.matching(runs.where(runs.length > 1))
+    candidates = [runs.where(runs.length > 1) for runs in _candidates(test.size, whole)]
+    matches = list(map(test.matching, candidates))
+    trials = np.repeat([2 * len(runs.row) for runs in candidates], [len(runs.row) for runs in matches])
+    runs = _Runs(*map(np.concatenate, zip(*matches, strict=True)))
     chance = test.chance(runs)
-    # A run from the edge of its data set is the only one of its kind, and the longer it is the likelier a summary.
+    # A run from a row to the edge of its data set is the only one of its kind, and the longer the likelier a summary.
     anchored = (runs.start == whole.start[runs.row]) | (runs.stop == whole.stop[runs.row])
+    anchored &= (runs.start - 1 <= runs.row) & (runs.row <= runs.stop)
     expected = chance * np.where(anchored, len(sizes) / (runs.length - 1), trials * runs.length)
     hinted = chance * np.count_nonzero(claims) / _HINT_ODDS / np.where(anchored, runs.length - 1, 1)
     expected = np.where(claims[runs.row] > Claim.NONE, np.minimum(expected, hinted), expected)
@@ -83,7 +87,10 @@ def summary_rows(columns: Mapping[str, Floats], claims: NDArray[np.int8], sizes:
 
 
 def _candidates(size: Floats, whole: _Runs) -> Iterator[_Runs]:
-    """For each row that is large enough, the runs above it, below it and around it whose sizes may add up to its."""
+    """For each row that is large enough, the runs whose sizes may add up to its.
+
+    They lie just above it, just below it or around it; or at one end, where totals are gathered at the other.
+    """
     running = np.append(0, size.cumsum())
     row, first, last = whole
 
@@ -98,6 +105,12 @@ def _candidates(size: Floats, whole: _Runs) -> Iterator[_Runs]:
     start = below.row + 1
     yield _Runs(below.row, start, nearest(running[start] + size[below.row]).clip(start, below.stop))
     yield whole.where((size > 0.4 * (running[last] - running[first])) | (row == first) | (row == last - 1))
+    far = whole.where((size >= pairs[first + 2]) & (row > first + 2))
+    stop = nearest(running[far.start] + size[far.row]).clip(far.start)
+    yield far._replace(stop=stop).where(stop < far.row)
+    far = whole.where((size >= pairs[last]) & (row < last - 3))
+    start = nearest(running[far.stop] - size[far.row]).clip(0, far.stop)
+    yield far._replace(start=start).where(start > far.row + 1)
 
 
 def _sections(whole: _Runs, named: Flags) -> _Runs:
@@ -150,7 +163,8 @@ class _Totals:
         ends = self.size[[runs.row, runs.start, runs.stop - 1]]
         # Round sizes add up more easily.
         step = np.where((ends % 1).any(axis=0), _last_digit(size), np.gcd.reduce(ends.astype(np.int64)))
-        chance = (step + 2 * np.abs(runs.total(self.size) - size)) / size
+        gap = np.abs(runs.total(self.size) - size)
+        chance = (step + np.where(gap <= step * runs.length / 2, 2, 40) * gap) / size  # rounding explains only so much
         for name in self.columns.keys() & _EVENTS.keys() - {self.name}:
             variance = events = self.columns[name][runs.row]
             if _EVENTS[name] in self.columns:
@@ -158,11 +172,17 @@ class _Totals:
             chance /= np.sqrt(np.fmax(4 * np.pi * variance, 1))
         return chance
 
-    def plausible(self, runs: _Runs) -> Flags:
-        """Whether any column adds up or, as when some rows were left out, the row is as large as its run or more."""
-        sums = np.array([_equal(runs.total(values), values[runs.row]) for values in self.columns.values()])
-        large = (self.size[runs.row] >= 0.9 * runs.total(self.size)) & (len(self.columns) > 1)
-        return np.where(runs.length > 1, large | sums.any(axis=0), sums[list(self.columns).index(self.name)])
+    def plausible(self, runs: _Runs, likely: Flags) -> Flags:
+        """Whether the row is its run's total or its average. One that is `likely` need only look like a total."""
+        values = np.array([column[runs.row] for column in self.columns.values()])
+        totals = np.array([runs.total(column) for column in self.columns.values()])
+        sums, size, length = _equal(totals, values), self.size[runs.row], runs.length
+        exact = (sums | (values == totals))[np.isin(list(self.columns), [self.name, *self.others])].all(axis=0)
+        average = (np.abs(totals / length - values) <= np.minimum(0.5, np.abs(values) / 20)).all(axis=0)
+        varied = runs.total(self.size**2) > (length + 1e-3) * (runs.total(self.size) / length) ** 2
+        large = (size >= 0.9 * runs.total(self.size)) & (len(self.columns) > 1)  # as when some rows were left out
+        loose = likely & (length > 1) & (large | sums.any(axis=0))
+        return (size > 1) & (exact & (likely | (length > 1)) | average & varied & (length > 2) | loose)
 
 
 class _Pooling:
@@ -179,17 +199,23 @@ class _Pooling:
         precision = runs.total(self.size)
         return runs.total(self.size * self.centred) / precision, precision**-0.5
 
-    def _random(self, runs: _Runs) -> tuple[Floats, Floats]:
-        """DerSimonian and Laird's estimate. Those of the other methods lie close to it."""
+    def _random(self, runs: _Runs, steps: int = 0) -> tuple[Floats, Floats]:
+        """DerSimonian and Laird's estimate or, after some steps from it, the REML one."""
         mean, se = self._common(runs)
         excess = runs.total(self.size * self.centred**2) - (mean / se) ** 2 - (runs.length - 1)
         between = np.fmax(excess / (se**-2 - runs.total(self.size**2) * se**2), 0)
         lengths = runs.stop - runs.start
         owner = np.repeat(np.arange(len(lengths)), lengths)
         rows = np.arange(len(owner)) + np.repeat(runs.stop - lengths.cumsum(), lengths)
-        weight = (rows != runs.row[owner]) / (1 / self.size[rows] + between[owner])
-        precision = np.bincount(owner, weight, len(lengths))
-        return np.bincount(owner, weight * self.centred[rows], len(lengths)) / precision, precision**-0.5
+        y, within = self.centred[rows], 1 / self.size[rows]
+        total = partial(np.bincount, owner, minlength=len(lengths))
+        for _ in range(steps + 1):
+            weight = (rows != runs.row[owner]) / (within + between[owner])
+            precision = total(weight)
+            mean = total(weight * y) / precision
+            beyond = np.where(weight > 0, (y - mean[owner]) ** 2 - within, 0)
+            between = np.fmax(total(weight**2 * beyond) / total(weight**2) + 1 / precision, 0)
+        return mean, precision**-0.5
 
     def _gap(self, runs: _Runs, mean: Floats, se: Floats) -> Floats:
         """How far the row's estimate or its standard error is from these, in its standard errors."""
@@ -197,25 +223,27 @@ class _Pooling:
 
     def matching(self, runs: _Runs) -> _Runs:
         runs = runs.where((self._gap(runs, *self._common(runs)) < _NEAR) | runs.around)
-        return runs.where(np.isfinite(self.chance(runs)))
+        return runs.where(np.fmin(self._gap(runs, *self._common(runs)), self._gap(runs, *self._random(runs))) < 0.6)
 
     def chance(self, runs: _Runs) -> Floats:
         """That a study's estimate and standard error fall as near to the pooled ones; infinite if they are not near."""
         unit = np.minimum(_last_digit(self.y[runs.row]), _last_digit(self.se[runs.row])) / self.se[runs.row]
-        gap = np.fmin(*(self._gap(runs, *pooled(runs)) for pooled in (self._common, self._random)))
+        pooled = self._common(runs), self._random(runs), self._random(runs, steps=25)
+        gap = np.fmin.reduce([self._gap(runs, *each) for each in pooled])
         # A study is seldom many times as precise as the average of its neighbours.
         times = self.size[runs.row] * runs.length / runs.total(self.size)
         closeness = unit + 10 * np.maximum(gap - unit / 2, 0)  # a summary is seldom further off than its rounding
         return np.where(gap < _NEAR, 2 * closeness**2 * runs.length / times**2, np.inf)
 
-    def plausible(self, runs: _Runs) -> Flags:
+    def plausible(self, runs: _Runs, likely: Flags) -> Flags:
         """Whether the row lies where some weighted mean would, and is as precise; or is a plain sum or mean."""
         y, se, count = self.centred[runs.row], self.se[runs.row], runs.length
         common, plain = self._common(runs)[0], runs.total(self.centred) / count
         spread = np.maximum(runs.total(self.se**2), runs.total(self.centred**2) - count * plain**2) / count
         near = (np.minimum(common, plain) - se / 2 <= y) & (y <= np.maximum(common, plain) + se / 2)
         plainly = _equal(runs.total(self.y), self.y[runs.row]) | (np.abs(y - plain) < se / 30)
-        return np.where(count > 1, near & (se**2 <= 4 * spread / count) | plainly, _equal(runs.total(self.se), se))
+        repeated = likely & _equal(runs.total(self.se), se) & plainly
+        return np.where(count > 1, near & (se**2 <= np.where(likely, 4, 2) * spread / count) | plainly, repeated)
 
 
 def _equal(total: Floats, value: Floats) -> Flags:

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxhier.data import typed
-from jaxhier.data.columns import Column, Sheet, cell_text
+from jaxhier.data.columns import SAMPLE, Column, Sheet, cell_text
 from jaxhier.data.datasets import CREDITS, dataset_path
 from jaxhier.data.delimited import read_delimited
 from jaxhier.data.headers import header_key
@@ -26,7 +26,10 @@ from jaxhier.escapes import harmless
 T = TypeVar("T", bound=np.generic)
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_STUDY = re.compile(r"study([_.]?(id|name|label)|_or_subgroup)?|studlab")
+_QUALIFIER = r"([_.,]*(id|name|label|no\.?|number|\(?year\)|or_subgroup))?"
+_STUDY = re.compile(f"study{_QUALIFIER}|studlab")
+_SOURCE = re.compile(f"(trial|(first_)?authors?){_QUALIFIER}")
+_NOTES = re.compile("(note|comment|remark)s?")
 
 
 def read_table(
@@ -135,7 +138,7 @@ class _Contents:
             return self.ours["group"]
         unused, names = self.unused(exclude), self.row_names
         studies = [column for column in unused if _STUDY.fullmatch(header_key(column.header))]
-        texts = [column for column in unused if column.is_text]
+        texts = [column for column in unused if column.is_text and not _NOTES.fullmatch(header_key(column.header))]
         if names and header_key(names.header) in map(header_key, exclude):
             names = None
 
@@ -145,6 +148,7 @@ class _Contents:
             *([names] if names and (names.header or names.is_text) else []),
             *studies,
             *(texts if len(texts) == 1 else []),
+            *(column for column in unused if _SOURCE.fullmatch(header_key(column.header))),
             *([names] if names else []),
         ]
         return list(dict.fromkeys([*choices[:1], *studies]))
@@ -251,8 +255,9 @@ class Table:
         return [column for column in self._contents.label_columns(tuple(exclude)) if column.header or column.is_text]
 
     def descriptions(self, exclude: Collection[str] = ()) -> list[Column]:
-        """The column of labels, then every other column of text."""
+        """The column of labels, then every other column of text, those that best tell the rows apart first."""
         texts = [column for column in self._contents.unused(exclude) if column.is_text]
+        texts.sort(key=lambda column: -len(set(map(cell_text, column.cells[:SAMPLE]))))
         return list(dict.fromkeys([*self.identifiers(exclude)[:1], *texts]))
 
     # ---- Other views of the source ----

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxhier.data.columns import SAMPLE, Column, Sheet, cell_text, filled_rows
+from jaxhier.data.columns import SAMPLE, Column, Sheet, cell_text, filled_rows, is_categorical
 from jaxhier.data.headers import filled, find_header, matches, value_cells
 from jaxhier.data.notation import Mark, Notation
 from jaxhier.errors import InputError
@@ -89,8 +89,12 @@ def read_parquet(content: bytes, name: str, wanted: Set[str], decimal: Mark | No
         table = arro3.io.read_parquet(io.BytesIO(content)).read_all()
         headers, cells = table.column_names, list(map(array, table.columns))
         # Parquet has no categories of its own. Arrow notes them as dictionaries, and pandas in its metadata.
-        described = json.loads(table.schema.metadata.get(b"pandas", "{}")).get("columns", ())
-        categorical = {column["field_name"] for column in described if column["pandas_type"] == "categorical"}
+        noted = json.loads(table.schema.metadata.get(b"pandas", "{}"))
+        categorical = {
+            column["field_name"]
+            for column in noted.get("columns", ())
+            if column["pandas_type"] == "categorical" or str(column.get("numpy_type")).startswith("period")
+        }
         categorical |= {
             name for name, kind in zip(headers, table.schema.types, strict=True) if DataType.is_dictionary(kind)
         }
@@ -101,7 +105,9 @@ def read_parquet(content: bytes, name: str, wanted: Set[str], decimal: Mark | No
     if "__index_level_0__" in headers:  # the unnamed index of a DataFrame
         index = headers.index("__index_level_0__")
         headers, cells = ["", *headers[:index], *headers[index + 1 :]], [cells.pop(index), *cells]
-    return _sheet(name, headers, cells, wanted, decimal, categorical=categorical)
+    named = [level for level in noted.get("index_columns", ()) if level in headers]
+    row_names = (named[0], cells[headers.index(named[0])]) if len(named) == 1 else None
+    return _sheet(name, headers, cells, wanted, decimal, row_names=row_names, categorical=categorical)
 
 
 def read_frame(frame: pd.DataFrame, wanted: Set[str], decimal: Mark | None) -> Sheet:
@@ -110,7 +116,7 @@ def read_frame(frame: pd.DataFrame, wanted: Set[str], decimal: Mark | None) -> S
     levels = [level for level in index.names if level is not None and level not in frame.columns]
     series = [*map(index.get_level_values, levels), *(column for _, column in frame.items())]
     headers, cells = [cell_text(column.name) for column in series], [_array(column) for column in series]
-    categorical = {cell_text(column.name) for column in series if isinstance(column.dtype, pd.CategoricalDtype)}
+    categorical = {cell_text(column.name) for column in series if is_categorical(column)}
     sheet = partial(_sheet, "the DataFrame", headers, cells, wanted, decimal, categorical=categorical)
     if index.nlevels > 1:
         names = np.fromiter((" / ".join(map(cell_text, key)) for key in index), object, len(index))

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxhier import limits
+from jaxhier.data.columns import is_categorical
 from jaxhier.data.notation import missing_level, missing_levels
 from jaxhier.data.times import Time, from_days, kind_of_time, to_days
-from jaxhier.errors import InputError, RowError
+from jaxhier.errors import InputError, RowError, require_rows
 from jaxhier.models import validation
 
 
@@ -105,8 +107,8 @@ class Design(NamedTuple):
 
 
 def _columns(covariates: Any) -> dict[str, np.ndarray]:
-    if not isinstance(covariates, Mapping) and not hasattr(covariates, "columns"):
-        raise InputError("covariates must be a DataFrame, or a mapping from names to columns.")
+    if not isinstance(covariates, Mapping | pd.DataFrame):
+        raise InputError("covariates must be a pandas DataFrame, or a mapping from names to columns.")
     columns = {}
     for name, values in covariates.items():
         if str(name) in columns:
@@ -122,15 +124,15 @@ def _numbers(name: str, values: np.ndarray, kind: Time | None) -> np.ndarray:
         raise RowError(0, name, f"this is a {found}, but the model was fitted to {kind or 'number'}s")
     if kind is None or (kind, found) == ("duration", None):
         return values
-    if found is None:
-        for index, value in enumerate(values):
-            if not _is_missing(value) and not (isinstance(value, str) and "-" in value):
-                raise RowError(index, name, f"{value} is not a date such as 2024-12-31")
-    return to_days(values, kind)
+    if found is not None:
+        return to_days(values, kind)
+    days = to_days(np.array([value if isinstance(value, str) and "-" in value else None for value in values]), kind)
+    require_rows(np.isfinite(days), name, values, lambda row: f"{values[row]} is not a date such as 2024-12-31")
+    return days
 
 
 def _cells(values: Any) -> np.ndarray:
-    if str(getattr(values, "dtype", "")) == "category":
+    if is_categorical(values):
         return np.array([value if _is_missing(value) else str(value) for value in values], object)
     array = np.atleast_1d(values)
     # NumPy would spell the numbers and missing values of a mixed list as text.

@@ -148,11 +148,12 @@ class Reader:
         """Search all the data sets at once, since what is chance depends on how many there are."""
         if self.keep_totals:
             return
-        columns = {name: self.table.column(name).numbers for name in self.values}
+        found = {name: self.table.column(name) for name in self.values}
+        columns = {name: each.days if each.time == "duration" else each.numbers for name, each in found.items()}
         for name in columns.keys() & {"variance", "margin"}:
             spread, multiple = columns.pop(name), self.options.get("margin_multiple", 2)
             columns["se"] = np.sqrt(np.abs(spread)) if name == "variance" else spread / multiple
-        self._summaries = Summaries.of(self.table, parts, columns, self.others)
+        self._summaries = Summaries.of(self.table, parts, columns, self.others, self.sum)
 
     def groups_in(self, table: Table) -> Table:
         """The table with one row for each group or, with `sigma`, for each observation."""
@@ -182,7 +183,7 @@ class Reader:
             labels, arguments["y"], arguments["se"] = effects.group_means(
                 arguments["y"], table.groups(self.others), self.sigma
             )
-        elif not self.sum and not self.independent:
+        elif not self.independent:
             repeats.require_distinct(table, self.others, self.countable)
         with table.locating():
             model = self.kind(**arguments, labels=labels, **self.options)

@@ -1,8 +1,5 @@
 """Checks on a model's columns. Each failure names the row and the column."""
 
-import datetime
-import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhier import limits
-from jaxhier.data.times import kind_of_time, to_days
-from jaxhier.errors import InputError, RowError, require_rows
+from jaxhier.data.arrays import floats
+from jaxhier.errors import InputError, require_rows
 
 LARGEST_COUNT = 1e15
 
@@ -24,7 +20,7 @@ def columns(**named: Any) -> list[Any]:
             return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
     require_aligned(named)
     first, *_ = named
-    arrays = [_floats(name, values) for name, values in named.items()]
+    arrays = [floats(name, values) for name, values in named.items()]
     arrays[0] = arrays[0] if arrays[0].ndim else arrays[0][None]
     size = len(arrays[0])
     if size == 0:
@@ -47,33 +43,6 @@ def require_aligned(named: Mapping[str, Any]) -> None:
     for name, index in indexes[1:]:
         if not index.equals(indexes[0][1]) and len(index) == len(indexes[0][1]) and index.isin(indexes[0][1]).all():
             raise InputError(f"{indexes[0][0]} and {name} list their rows in different orders. Sort them alike.")
-
-
-def _floats(name: str, values: Any) -> np.ndarray:
-    limits.require("groups", operator.length_hint(values, 1))
-    if hasattr(type(values), "filled"):  # a masked array
-        return np.where(np.ma.getmaskarray(values), np.nan, _floats(name, values.data))
-    try:
-        cells = np.asarray(values)
-    except ValueError:  # of uneven shape
-        cells = np.array(values, dtype=object)
-    if cells.dtype.kind in "biuf":
-        return cells.astype(float)
-    cells = np.array(values, object) if isinstance(values, list | tuple) else cells  # or NumPy gives all one type
-    if name == "exposure" and kind_of_time(cells.ravel()) == "duration":
-        return to_days(cells.ravel(), "duration").reshape(cells.shape)
-    return np.reshape([_float(name, index, value) for index, value in enumerate(cells.flat)], cells.shape)
-
-
-def _float(name: str, index: int, value: Any) -> float:
-    if value is None or (not isinstance(value, str) and str(value) in ("NaT", "<NA>")):
-        return math.nan
-    if isinstance(value, np.datetime64 | np.timedelta64 | datetime.date | datetime.timedelta):
-        raise RowError(index, name, f"{value} is a date or a duration; give a number, in a unit of your choice")
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise RowError(index, name, f"{str(value) if isinstance(value, str) else value!r} is not a number") from None
 
 
 def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], str]) -> None:
