@@ -46,9 +46,16 @@ def test_a_missing_level_is_no_category(read, text):
             regression(design=values)
 
 
-@pytest.mark.parametrize("levels", [("None", "double"), ("+", "-"), ("low", "unclear")])
+@pytest.mark.parametrize("levels", [("None", "double"), ("+", "-"), ("low", "unclear"), ("AA", "Aa")])
 def test_real_levels_stay(read, levels):
     assert read(EFFECTS.assign(arm=levels * 3), covariates=["arm"]).design.levels == {"arm": levels}
+
+
+def test_a_level_in_two_spellings_is_a_question(read):
+    table = EFFECTS.assign(design=["open", "blind", "Open", "blind", "open", "open"])
+    with pytest.raises(jh.InputError, match=r"(row 3|line 4).*'Open' may be 'open'.*factor\(design\)"):
+        read(table, covariates=["design"])
+    assert len(read(table, covariates=["factor(design)"]).design.names) == 3
 
 
 def test_a_blank_covariate_fails_only_its_own_data_set(read):

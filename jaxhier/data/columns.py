@@ -70,6 +70,8 @@ class Column:
     @cached_property
     def texts(self) -> NDArray[np.object_]:
         cells = self.spelling() if self.spelling else self.cells
+        if pd.api.types.infer_dtype(cells, skipna=False) == "string" and "\u00a0" not in "".join(cells):
+            return np.fromiter(map(str.strip, cells), object, len(cells))  # the same, but quicker
         return np.fromiter(map(cell_text, cells), object, len(cells))
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxhier.data.headers import header_key
 from jaxhier.data.notation import missing_level, missing_levels
 from jaxhier.data.tables import Table
 from jaxhier.data.times import from_days
@@ -80,6 +81,13 @@ class Covariates:
             raise RowError(
                 0, header, f"{levels[0]!r} is a date that could be misread; write it as 2024-12-31. {advice}."
             )
+        spellings: dict[str, str] = {}
+        for level in dict.fromkeys(levels):
+            # Short codes, such as the genotypes AA, Aa and aa, are often told apart by their case.
+            key = header_key(level).rstrip(".") if len(level) > 2 else level
+            if (first := spellings.setdefault(key, level)) != level:
+                problem = f"{level!r} may be {first!r} misspelled. If they differ, name the column as factor({header})."
+                raise RowError(int((levels == level).argmax()), header, problem)
         return levels
 
     def _levels(self, table: Table, header: str) -> NDArray[np.object_]:

@@ -15,8 +15,10 @@ def require_distinct(table: Table, others: Collection[str], countable: bool) -> 
     """Refuse a table in which a label repeats. The columns in `others` have another use."""
     for rank, column in enumerate(table.identifiers(others)):
         texts = table.rows_of(column.texts)
+        if (distinct := len(set(texts.tolist()))) == len(texts):
+            continue
         blank = texts == ""
-        if len(set(texts)) + max(blank.sum() - 1, 0) < len(texts):
+        if distinct + max(blank.sum() - 1, 0) < len(texts):
             repeats = pd.Series(texts, dtype=object).duplicated().to_numpy() & ~blank
             index = int(repeats.argmax())
             first = table.place(int((texts == texts[index]).argmax()))

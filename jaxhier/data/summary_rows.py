@@ -21,6 +21,7 @@ Indices = NDArray[np.intp]
 _FALSE_ALARMS = 2e-3  # roughly how often a table of real groups is refused
 _HINT_ODDS = 2  # how much a label's hint counts for
 _NEAR = 0.15  # standard errors, by which rounding may move a pooled estimate
+_MOST_GATHERED = 100  # totals at one end of a table
 _SIZES = "n", "n_t", "exposure"
 _EVENTS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
 
@@ -44,6 +45,8 @@ class _Runs(NamedTuple):
         return self.stop - self.start - self.around
 
     def total(self, values: Floats) -> Floats:
+        if not len(self.row):
+            return np.zeros(0)
         running = np.append(0, values.cumsum())
         return running[self.stop] - running[self.start] - self.around * values[self.row]
 
@@ -105,10 +108,12 @@ def _candidates(size: Floats, whole: _Runs) -> Iterator[_Runs]:
     start = below.row + 1
     yield _Runs(below.row, start, nearest(running[start] + size[below.row]).clip(start, below.stop))
     yield whole.where((size > 0.4 * (running[last] - running[first])) | (row == first) | (row == last - 1))
-    far = whole.where((size >= pairs[first + 2]) & (row > first + 2))
+    far = whole.where((row > first + 2) & (row >= last - _MOST_GATHERED))
+    far = far.where(size[far.row] >= pairs[far.start + 2])
     stop = nearest(running[far.start] + size[far.row]).clip(far.start)
     yield far._replace(stop=stop).where(stop < far.row)
-    far = whole.where((size >= pairs[last]) & (row < last - 3))
+    far = whole.where((row < last - 3) & (row < first + _MOST_GATHERED))
+    far = far.where(size[far.row] >= pairs[far.stop])
     start = nearest(running[far.stop] - size[far.row]).clip(0, far.stop)
     yield far._replace(start=start).where(start > far.row + 1)
 

@@ -11,14 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhier.models.specs import Spec
+from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
 
 _HEADROOM = 10
 
 
 def for_proportions(y: Any, n: Any) -> Spec:
     """beta:1,1, as in BDA3, unless successes are rarer than 1 in 10 (beta:1,b) or failures are (beta:a,1)."""
-    a, b = (_larger(1.0, 1 / (_HEADROOM * _observed_rate(count, n, n.sum() + 2))) for count in (n - y, y))
+    trials = n.sum() + 2
+    if isinstance(y, np.ndarray) and 1 <= _HEADROOM * (y.sum() + 1) / trials <= _HEADROOM - 1:
+        return UNIFORM_PROPORTION  # the usual case, which a large batch should not pay for
+    a, b = (_larger(1.0, 1 / (_HEADROOM * _observed_rate(count, n, trials))) for count in (n - y, y))
     return Spec("beta", (_rounded(a, 3), _rounded(b, 3)))
 
 
