@@ -3,12 +3,19 @@ import pytest
 from reference import case_model
 
 import jaxhier as jh
+from jaxhier.numerics import loops
 
 
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def cpu_chunks(monkeypatch):
+    """A CPU's sizes of chunk on any device. A GPU's grow with the job, and so compile again."""
+    monkeypatch.setattr(loops, "_elements_on", lambda device: loops._CACHED)
 
 
 @pytest.fixture(scope="session")

@@ -171,7 +171,7 @@ def test_a_seed_fixes_everything(schools):
     assert np.array_equal(first.examples(3), again.examples(3))
 
 
-def test_similar_data_compile_nothing(schools, monkeypatch):
+def test_similar_data_compile_nothing(schools, cpu_chunks, monkeypatch):
     check(schools, 1000)
     posterior, traced = jh.fit(jh.NormalNormal(np.arange(11.0), np.ones(11), tau_prior="half-normal:3")), []
     monkeypatch.setattr(

@@ -120,7 +120,7 @@ def test_a_lost_process_ends_the_run_and_leaves_no_results(stop, launch, tmp_pat
     assert (printed, list(tmp_path.iterdir())) == ("", [])
 
 
-def test_a_gpus_wider_chunks_give_the_same_results(monkeypatch, x64):
+def test_a_gpus_wider_chunks_give_the_same_results(cpu_chunks, monkeypatch, x64):
     rng = np.random.default_rng(0)
     models = [jh.NormalNormal(rng.normal(0, 2, 9), 1) for _ in range(250)]
     rates, axis = jh.BetaBinomial([3, 9, 4], 30), np.linspace(-3, 3, 200)
@@ -134,7 +134,6 @@ def test_a_gpus_wider_chunks_give_the_same_results(monkeypatch, x64):
         return len(calls), [*found, table]
 
     with compilation.compile_hastily():
-        monkeypatch.setattr(loops, "_elements_on", lambda device: loops._CACHED)  # also when the tests run on a GPU
         many, narrow = work()
         monkeypatch.setattr(loops, "_elements_on", lambda device: 2**24)
         few, wide = work()

@@ -225,3 +225,12 @@ def test_without_axes_a_plot_makes_its_own(schools):
     figure = plots.forest(schools).figure
     assert pyplot.fignum_exists(figure.number)
     pyplot.close(figure)
+
+
+def test_a_date_axis_is_marked_at_its_years():
+    dates = np.array(["2020-01-05", "2020-03-14", "2021-07-19", "2022-06-30", "2025-01-30"], "M8[D]")
+    model = jh.NormalRegression([1, 4, 2, 8, 3], 2, covariates={"date": dates}, tau_prior="half-normal:2")
+    ax = jh.plots.bubble(jh.fit(model))
+    ax.figure.draw_without_rendering()
+    ticks = {tick.get_text(): tick.get_position()[0] for tick in ax.get_xticklabels()}
+    assert ticks["2022"] == np.datetime64("2022-01-01").astype(int)

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from jaxhier.analysis.evaluation import require_level, require_posterior
 from jaxhier.analysis.groups import raw_estimates
@@ -126,6 +127,8 @@ def bubble(
         for band, alpha in (new, 0.1), (mean, 0.25):
             ax.fill_between(along, band[0], band[2], color=ORANGE, alpha=alpha, linewidth=0)
         ax.plot(along, mean[1], color=ORANGE, zorder=3)
+        if time == "date":
+            ax.xaxis.set(major_locator=(ticks := AutoDateLocator()), major_formatter=ConciseDateFormatter(ticks))
     else:
         places = np.arange(len(levels))
         x = np.searchsorted(along, x) + np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
