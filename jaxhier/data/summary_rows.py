@@ -69,6 +69,7 @@ def summary_rows(columns: Mapping[str, Floats], claims: NDArray[np.int8], sizes:
         labelled[runs.row[(runs.length > 0) & test.plausible(runs, claims[runs.row] >= Claim.LIKELY)]] = True
     reasons = dict.fromkeys(np.flatnonzero(labelled).tolist(), "its label marks this row as a summary of others")
 
+    # How many matches as close as each one the table would hold by chance.
     candidates = [runs.where(runs.length > 1) for runs in _candidates(test.size, whole)]
     matches = list(map(test.matching, candidates))
     trials = np.repeat([2 * len(runs.row) for runs in candidates], [len(runs.row) for runs in matches])
@@ -149,8 +150,8 @@ class _Totals:
     verb = "totals"
 
     def __init__(self, columns: Mapping[str, Floats]) -> None:
-        self.columns, (*_, last) = columns, columns
-        self.name = next((name for name in _SIZES if name in columns), last)
+        self.columns = columns
+        self.name = next((name for name in _SIZES if name in columns), list(columns)[-1])  # of the column of sizes
         self.size = np.maximum(columns[self.name], 0)
         self.others = [name for name in (*_EVENTS, "n_c") if name in columns and name != self.name]
 
