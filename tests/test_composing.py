@@ -84,6 +84,11 @@ def test_a_statistic_follows_the_variables_it_reads(rats):
         assert jh.check(rats, 10, statistics=own).summary().loc["above", "observed"] == weights @ (rats.model.y > cut)
 
 
+def test_an_untraceable_statistic_is_one_error_for_a_whole_batch(schools):
+    with pytest.raises(jh.InputError, match="cannot trace 'branching'"):
+        jh.check(jh.fit_many([schools.model] * 2), statistics={"branching": lambda y: 1 if y[0] > 0 else 0})
+
+
 @pytest.mark.parametrize(
     "model",
     [

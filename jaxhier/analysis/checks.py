@@ -183,22 +183,23 @@ def check(
     require_kind(replicate)
 
     @functools.cache
-    def chosen_for(groups: int, counts: bool) -> tuple[Statistic, ...]:
-        return tuple(as_of_now(statistic, groups) for statistic in choose(statistics, counts))
+    def current(chosen: tuple[Statistic, ...], groups: int) -> tuple[Statistic, ...]:
+        return tuple(as_of_now(statistic, groups) for statistic in chosen)
 
     if not isinstance(posterior, Batch):
-        require_posterior(posterior)
-        return Check(posterior, replicates, replicate, chosen_for(len(posterior.model), posterior.model.counts), seed)
+        model = require_posterior(posterior)
+        return Check(posterior, replicates, replicate, current(choose(statistics, model.counts), len(model)), seed)
 
     choose(statistics)  # a bad request is one error, not one for each data set
     results: dict[Hashable, Check | InputError] = {}
     for index, key in enumerate(track(posterior.order, "Checks")):
         try:
             member = posterior[key]
-            chosen = chosen_for(len(member.model), member.model.counts)
+            chosen = choose(statistics, member.model.counts)
         except InputError as error:
             results[key] = error
         else:
+            chosen = current(chosen, len(member.model))
             # Thousands of data sets' values would fill the memory; the seed gives them back on request.
             results[key] = Check(member, replicates, replicate, chosen, seed + index, keep_values=False)
     return BatchResults(posterior, results)

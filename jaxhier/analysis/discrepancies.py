@@ -125,7 +125,7 @@ class Outcomes:
 
 
 def as_of_now(statistic: Statistic, groups: int) -> Statistic:
-    """The statistic with its `program`, so that JAX compiles it again if, and only if, that has changed."""
+    """The statistic with its `program`, so that JAX compiles it again if that has changed."""
     if statistic.function is None:
         return statistic
     arguments = [jax.ShapeDtypeStruct((groups,), float)] * (1 + statistic.needs_theta)
