@@ -173,7 +173,7 @@ def test_labels_come_from_the_one_text_column(read):
 
 def test_covariate_types(read):
     table = read("y,dose,arm\n1,10,a\n2,1O,2\n3,30,c\n4,40,\n")
-    assert table.is_numeric("dose") and not table.is_numeric("arm")
+    assert table.column("dose").is_numeric and not table.column("arm").is_numeric
     with pytest.raises(InputError, match=r"line 3.*'1O'"):
         table.numbers("dose")
     with pytest.raises(InputError, match="line 5, column 'arm': the cell is empty"):

@@ -45,7 +45,8 @@ def _sentence(model: Model, finding: str, *places: int) -> str:
     advice = "Report the prior with the result, and compare others with sensitivity()."
     if _prior(model, places[0])[0] == "tau_prior":
         advised = tau_advice(model.measure)
-        advice = advice if repr(str(_prior(model, _SPREAD)[1])) in advised else advised
+        already_taken = repr(model.stated_priors["tau_prior"]) in advised
+        advice = advice if already_taken else advised
     elif changes:
         keywords = " and ".join(f"{name} = {prior!r}" for name, prior in changes.items())
         flags = " ".join(f"--{name.replace('_', '-')} {prior}" for name, prior in changes.items())
@@ -60,7 +61,7 @@ def _swamped_rate(model: Model, logits: np.ndarray, weight: np.ndarray) -> str |
         return None
     if 2 * y.sum() > n.sum():
         y, sign = n - y, -1
-    seen, rates = max(np.mean(y / n), (y.sum() + 1) / n.sum()), expit(sign * logits)
+    seen, rates = default_priors.observed_rate(y, n, n.sum()), expit(sign * logits)
     # A default that follows the data is meant to leave room above them.
     scaled = _prior(model, _LOCATION)[1] == default_priors.for_proportions(model.y, model.size) != UNIFORM_PROPORTION
     if np.sqrt(weight @ rates**2) < (10 if scaled else 3) * seen:

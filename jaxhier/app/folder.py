@@ -12,7 +12,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,18 +112,12 @@ def _discard(scratch: Path, place: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _abandoned(parent: Path) -> Iterator[tuple[Path, Path]]:
-    for scratch in parent.glob(".*.partial"):
-        with contextlib.suppress(OSError):  # it is locked, gone, or someone else's
+def _clear_abandoned(parent: Path) -> None:
+    for scratch in list(parent.glob(".*.partial")):
+        with contextlib.suppress(OSError):  # it is locked, someone else's, or being cleared by another run
             named, held = _SCRATCH.fullmatch(scratch.name), {path.name for path in scratch.iterdir()}
             starting = held <= {"lock"} and time.time() - scratch.stat().st_mtime < 60  # and about to take its lock
             if named and held <= {"lock", "new", "old"} and not starting and not scratch.is_symlink():
-                with FileLock(scratch / "lock", timeout=0):
+                with FileLock(scratch / "lock", timeout=0):  # raises while its run is alive
                     pass
-                yield scratch, parent / named[1]
-
-
-def _clear_abandoned(parent: Path) -> None:
-    for scratch, place in list(_abandoned(parent)):
-        with contextlib.suppress(OSError):  # another run is clearing it too
-            _discard(scratch, place)
+                _discard(scratch, parent / named[1])

@@ -29,8 +29,13 @@ def floats(name: str, values: Any) -> np.ndarray:
     return np.reshape([_float(name, index, value) for index, value in enumerate(cells.flat)], cells.shape)
 
 
+def is_absent(value: Any) -> bool:
+    """Whether a cell is one of the objects that mark a missing value in Python, NumPy or pandas."""
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
 def _float(name: str, index: int, value: Any) -> float:
-    if value is None or (not isinstance(value, str) and str(value) in ("NaT", "<NA>")):
+    if is_absent(value):
         return math.nan
     if isinstance(value, np.datetime64 | np.timedelta64 | datetime.date | datetime.timedelta):
         raise RowError(index, name, f"{value} is a date or a duration; give a number, in a unit of your choice")

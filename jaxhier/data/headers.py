@@ -8,6 +8,8 @@ from jaxhier.data.notation import readings
 
 Row = Sequence[str]
 
+TRIALS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}  # for each column of events, the column they are out of
+
 
 def header_key(header: str) -> str:
     """The form in which headers are compared: " Events T" and "events_t" agree."""

@@ -87,10 +87,8 @@ class Notation:
         return values[self.mark] if values and self.mark and self.mark in text else math.nan
 
     def problem(self, text: str) -> str:
-        """Why `text` has no finite value."""
+        """Why `text`, which is not missing, has no finite value."""
         values = readings(text)
-        if is_missing(text):
-            return missing_value(text)
         if not values or not all(map(math.isfinite, values.values())):
             return f"{text!r} is not a finite number"
         if self.stated:

@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from jaxhier.data.headers import TRIALS
 from jaxhier.data.tables import Table
 from jaxhier.errors import require_rows
-
-_TRIALS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
 
 
 def require_distinct(table: Table, others: Collection[str], countable: bool) -> None:
@@ -54,7 +53,7 @@ def summed(table: Table, counts: Sequence[str], covariates: Collection[str], oth
             require_rows(values >= 0, name, values, "cannot be negative, but this is {}")
             if name != "exposure":
                 require_rows(values % 1 == 0, name, values, "{} is not a whole number; give counts")
-            if (size := _TRIALS.get(name, "")) in parts:
+            if (size := TRIALS.get(name, "")) in parts:
                 advice = "; with no column n, each row is one trial" * (not table.column(size).header)
                 require_rows(values <= parts[size], name, values, f"{{}} is above {size}{advice}")
     totals = {table.column(name): np.bincount(codes, values) for name, values in parts.items()}

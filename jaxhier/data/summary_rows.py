@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxhier.data.headers import TRIALS
 from jaxhier.data.summary_labels import Claim
 
 Floats = NDArray[np.float64]
@@ -23,7 +24,6 @@ _HINT_ODDS = 2  # how much a label's hint counts for
 _NEAR = 0.15  # standard errors, by which rounding may move a pooled estimate
 _MOST_GATHERED = 100  # totals at one end of a table
 _SIZES = "n", "n_t", "exposure"
-_EVENTS = {"y": "n", "events_t": "n_t", "events_c": "n_c"}
 
 
 class _Runs(NamedTuple):
@@ -153,7 +153,7 @@ class _Totals:
         self.columns = columns
         self.name = next((name for name in _SIZES if name in columns), list(columns)[-1])  # of the column of sizes
         self.size = np.maximum(columns[self.name], 0)
-        self.others = [name for name in (*_EVENTS, "n_c") if name in columns and name != self.name]
+        self.others = [name for name in (*TRIALS, "n_c") if name in columns and name != self.name]
 
     def matching(self, runs: _Runs) -> _Runs:
         size = self.size[runs.row]
@@ -171,10 +171,10 @@ class _Totals:
         step = np.where((ends % 1).any(axis=0), _last_digit(size), np.gcd.reduce(ends.astype(np.int64)))
         gap = np.abs(runs.total(self.size) - size)
         chance = (step + np.where(gap <= step * runs.length / 2, 2, 40) * gap) / size  # rounding explains only so much
-        for name in self.columns.keys() & _EVENTS.keys() - {self.name}:
+        for name in self.columns.keys() & TRIALS.keys() - {self.name}:
             variance = events = self.columns[name][runs.row]
-            if _EVENTS[name] in self.columns:
-                variance = events * (1 - events / self.columns[_EVENTS[name]][runs.row])
+            if TRIALS[name] in self.columns:
+                variance = events * (1 - events / self.columns[TRIALS[name]][runs.row])
             chance /= np.sqrt(np.fmax(4 * np.pi * variance, 1))
         return chance
 

@@ -227,10 +227,6 @@ class Table:
             raise self.error(int(empty.argmax()), column.header, "the cell is empty")
         return texts
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether a column is mostly numbers in the whole source, so that any other cell is a mistake."""
-        return self.column(name).is_numeric
-
     # ---- Labels. The columns in `exclude` have another use. ----
 
     def labels(self, exclude: Collection[str] = ()) -> list[str] | None:

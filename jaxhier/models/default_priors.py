@@ -21,16 +21,16 @@ def for_proportions(y: Any, n: Any) -> Spec:
     trials = n.sum() + 2
     if isinstance(y, np.ndarray) and 1 <= _HEADROOM * (y.sum() + 1) / trials <= _HEADROOM - 1:
         return UNIFORM_PROPORTION  # the usual case, which a large batch should not pay for
-    a, b = (_larger(1.0, 1 / (_HEADROOM * _observed_rate(count, n, trials))) for count in (n - y, y))
+    a, b = (_larger(1.0, 1 / (_HEADROOM * observed_rate(count, n, trials))) for count in (n - y, y))
     return Spec("beta", (_rounded(a, 3), _rounded(b, 3)))
 
 
 def for_event_rates(y: Any, exposure: Any) -> Spec:
     """The limit of that for rare events. Seven digits keep a change of units within the grid's own error."""
-    return Spec("exponential", (_rounded(1 / (_HEADROOM * _observed_rate(y, exposure, exposure.sum())), 7),))
+    return Spec("exponential", (_rounded(1 / (_HEADROOM * observed_rate(y, exposure, exposure.sum())), 7),))
 
 
-def _observed_rate(count: Any, size: Any, total: Any) -> Any:
+def observed_rate(count: Any, size: Any, total: Any) -> Any:
     """The mean of the groups' rates or, if it is larger, the pooled rate with one more event, which is never 0."""
     empty = size == 0
     return _larger((count / (size + empty)).sum() / _larger(1, len(size) - empty.sum()), (count.sum() + 1) / total)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxhier import limits
+from jaxhier.data.arrays import is_absent
 from jaxhier.data.columns import is_categorical
 from jaxhier.data.notation import missing_level, missing_levels
 from jaxhier.data.times import Time, from_days, kind_of_time, to_days
@@ -133,24 +134,20 @@ def _numbers(name: str, values: np.ndarray, kind: Time | None) -> np.ndarray:
 
 def _cells(values: Any) -> np.ndarray:
     if is_categorical(values):
-        return np.array([value if _is_missing(value) else str(value) for value in values], object)
+        return np.array([value if is_absent(value) else str(value) for value in values], object)
     array = np.atleast_1d(values)
     # NumPy would spell the numbers and missing values of a mixed list as text.
     return np.atleast_1d(np.array(values, object)) if array.dtype.kind == "U" else array
 
 
 def _is_numeric(values: np.ndarray) -> bool:
-    return values.dtype.kind in "biufMm" or not all(isinstance(value, str) or _is_missing(value) for value in values)
-
-
-def _is_missing(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+    return values.dtype.kind in "biufMm" or not all(isinstance(value, str) or is_absent(value) for value in values)
 
 
 def _levels(name: str, values: np.ndarray) -> tuple[str, ...]:
     missing = missing_levels({value for value in values if isinstance(value, str) and not isinstance(value, Level)})
     for index, value in enumerate(values):
-        if _is_missing(value) or value in missing:
+        if is_absent(value) or value in missing:
             raise RowError(index, name, missing_level(str(value) if isinstance(value, str) else ""))
     found = tuple(sorted(set(map(str, values))))
     if len(found) < 2:

@@ -138,7 +138,7 @@ def bubble(
         named = places[:: len(levels) // 12 + 1]
         canvas.name_rows(ax, "x", [levels[place] for place in named], named, most=max(70 // len(named), 6))
     raw, rows = raw_estimates(model), estimated_rows(model)
-    precision = model.size[rows] if model.counts else model.size[rows] ** -2.0
+    precision = model.precisions()[rows]
     largest = 400 / max(len(rows) / 30, 1) ** 0.5
     areas = largest * (precision / precision.max(initial=1e-300)).clip(0.03)
     canvas.dots(ax, x[rows], scale.shown(raw[rows]), s=areas, alpha=0.55 if len(rows) < 500 else 0.3)
