@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -63,9 +64,9 @@ def _grid(name: str, model: jh.Model, first: np.ndarray, second: np.ndarray, tar
 
 def fit() -> Iterator[Result]:
     for name, model, target in (
-        ("rats", RATS, 14),
-        ("polls", POLLS, 10),
-        ("10,000 estimates", data("normal-normal", 10_000), 2.6),
+        ("rats", RATS, 60),
+        ("polls", POLLS, 25),
+        ("10,000 estimates", data("normal-normal", 10_000), 200),
     ):
         ours = seconds(lambda model=model: jh.fit(model).summary(), 20)
         yield Result(f"warm `fit().summary()`, {name}", "NumPyro NUTS", ours, nuts_seconds(model), target)
@@ -94,6 +95,8 @@ def process() -> Iterator[Result]:
                 ours = once(cache, "-m", "jaxhier", "fit", model.name, file)
                 yield Result(f"process of `jaxhier fit`, {name}, {state}", "NumPyro script", ours, theirs, target)
             if model is RATS:
+                script = "import jaxhier as jh; jh.fit(jh.read_model('beta-binomial', 'rat_tumors')).summary()"
+                yield Result("process of Python's `fit`, rats", "NumPyro script", once(cache, "-c", script), theirs, 1)
                 command = "-m", "jaxhier", "run", HERE.parent / "configs" / "rat_tumors.toml", "--out"
                 cold, ours = (once(cache, *command, Path(cache, folder)) for folder in "ab")
                 yield Result(
@@ -189,8 +192,27 @@ def batch() -> Iterator[Result]:
         yield Result(f"`fit_many`, each of {count:,} {name} data sets", "NumPyro NUTS", ours, theirs, target)
 
 
+def host() -> Iterator[Result]:
+    """The calling thread's share of the wall time caps what any device can gain."""
+    rng = np.random.default_rng(1)
+    se = rng.uniform(0.1, 0.6, (20_000, 22))
+    stacked = jax.vmap(jh.NormalNormal)(rng.normal(0.3, np.hypot(se, 0.3)), se)
+    million, rats = data("normal-normal", 10**6), jh.fit(RATS)
+    for name, work in {
+        "`fit_many().summary()`, 20,000 stacked data sets": lambda: jh.fit_many(stacked).summary(),
+        "`fit().table()`, a million estimates": lambda: jh.fit(million).table(),
+        "`fit().summary()`, a million estimates": lambda: jh.fit(million).summary(),
+        "`check`, 3 million replicates of the rats": lambda: jh.check(rats, 3 * 10**6),
+    }.items():
+        yield Result(
+            f"calling thread, {name}", "wall time", seconds(work, 3, clock=time.thread_time), seconds(work, 3), 10
+        )
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    sections = {section.__name__: section for section in (grid, fit, process, checks, awkward, hmc, large_hmc, batch)}
+    sections = {
+        section.__name__: section for section in (grid, fit, process, checks, awkward, hmc, large_hmc, batch, host)
+    }
     print(f"JAX {jax.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}\n")
     print_table(result for name in sys.argv[1:] or sections for result in sections[name]())

@@ -124,8 +124,8 @@ def chains(count: int) -> Measured:
 
     theirs = seconds(lambda: stock(jax.random.key(0)).block_until_ready(), 1)
     theirs /= ess_bulk(np.asarray(stock(jax.random.key(0)))).min()
-    ours, draws = seconds(partial(jh.fit, RATS, "hmc", chains=count), 2), 1000 * count
-    ess = jh.fit(RATS, "hmc", chains=count).ess
+    ours, draws = seconds(partial(jh.fit, RATS, "hmc", chains=count, sampler="hmc"), 2), 1000 * count
+    ess = jh.fit(RATS, "hmc", chains=count, sampler="hmc").ess
     result = Result(f"{ess:,.0f} effective draws, {count:,} chains", "NumPyro, joint model", ours, theirs * ess, 20)
     return result, Demand(7 * draws, 60_000 * draws)  # about four gradients of three tallies
 

@@ -19,13 +19,15 @@ def pin_to_one_core() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def seconds(work: Callable[[], Any], repeats: int = 5, warm: bool = True) -> float:
+def seconds(
+    work: Callable[[], Any], repeats: int = 5, warm: bool = True, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The least time of several calls, after one that may compile."""
     times = []
     for _ in range(repeats + warm):
-        started = time.perf_counter()
+        started = clock()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times[warm:])
 
 

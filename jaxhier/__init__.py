@@ -3,25 +3,33 @@
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "errors": "ConvergenceError ImproperPosteriorError InputError",
     "progress": "show_progress",
     "data.datasets": "load_dataset",
     "models.contract": "Hyper Model Point",
+    "models.populations.beta": "BetaPopulation",
+    "models.populations.gamma": "GammaPopulation",
+    "models.populations.normal": "NormalPopulation",
     "models.beta_binomial": "BetaBinomial",
     "models.beta_regression": "BetaRegression",
     "models.gamma_poisson": "GammaPoisson",
     "models.normal_normal": "NormalNormal",
     "models.normal_regression": "NormalRegression",
     "models.reading": "effect_sizes read_model",
-    "inference.batch": "Batch",
-    "inference.density": "evaluate_grid log_posterior",
-    "inference.devices": "use_devices",
-    "inference.fitting": "fit fit_many",
-    "inference.programs": "numpyro_model",
-    "inference.posterior": "Posterior",
+    "solvers.grid": "solve",
+    "solvers.solution": "Solution Status",
+    "summaries.summary": "summarize",
+    "summaries.draws": "draw",
+    "summaries.replicates": "replicate simulate",
+    "posteriors.batch": "Batch",
+    "solvers.density": "evaluate_grid log_posterior",
+    "runtime.devices": "use_devices",
+    "posteriors.fitting": "fit fit_many",
+    "solvers.numpyro_model": "numpyro_model",
+    "posteriors.posterior": "Posterior",
     "analysis.borrowing": "mixture_prior",
     "analysis.calibration": "calibrate",
     "analysis.cautions": "prior_warnings",
@@ -33,7 +41,6 @@ _HOMES = {
     "analysis.leave_one_out": "compare loo",
     "analysis.prediction": "new_outcome",
     "analysis.ranking": "differences ranks",
-    "analysis.replication": "replicate",
     "analysis.sensitivity": "sensitivity",
     "report.export": "to_arviz",
     "report.page": "write_report",

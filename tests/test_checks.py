@@ -12,9 +12,9 @@ from scipy import special, stats
 
 import jaxhier as jh
 from jaxhier.analysis.checks import check
-from jaxhier.analysis.statistics import BUILT_IN
-from jaxhier.inference.sampled import SampledPosterior
 from jaxhier.numerics.loops import chunked_map
+from jaxhier.posteriors.sampled import SampledPosterior
+from jaxhier.summaries.statistics import BUILT_IN
 
 
 class Draws(SampledPosterior):
@@ -65,7 +65,7 @@ def test_built_in_statistics_match_scipy_and_skip_empty_groups():
     posterior = jh.fit(jh.BetaBinomial(y, n))
     own = {
         "pearson": lambda y, p: jnp.nansum((y - n * p) ** 2 / (n * p * (1 - p))),
-        "kernel": lambda y, p: -2 * jnp.sum(y * jnp.log(p) + (n - y) * jnp.log1p(-p)),
+        "kernel": lambda y, p: -2 * jnp.nansum(y * jnp.log(p) + (n - y) * jnp.log1p(-p)),
     }
     result = check(posterior, 2000, statistics=["all", "q2.5", own])
     rate, full = y[n > 0] / n[n > 0], n > 0
@@ -174,9 +174,7 @@ def test_a_seed_fixes_everything(schools):
 def test_similar_data_compile_nothing(schools, cpu_chunks, monkeypatch):
     check(schools, 1000)
     posterior, traced = jh.fit(jh.NormalNormal(np.arange(11.0), np.ones(11), tau_prior="half-normal:3")), []
-    monkeypatch.setattr(
-        "jaxhier.inference.devices.chunked_map", lambda *args: traced.append(args) or chunked_map(*args)
-    )
+    monkeypatch.setattr("jaxhier.runtime.devices.chunked_map", lambda *args: traced.append(args) or chunked_map(*args))
     check(posterior, 50_000, seed=3)
     assert not traced
 
@@ -240,5 +238,5 @@ def test_bad_questions_are_named(schools):
 
 
 def test_statistics_are_validated_without_jax():
-    code = "import sys, jaxhier.analysis.statistics as s; s.choose('all'); assert 'jax' not in sys.modules"
+    code = "import sys, jaxhier.summaries.statistics as s; s.choose('all'); assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,10 +11,11 @@ from scipy import special, stats
 
 import jaxhier as jh
 from jaxhier.analysis.checks import check
-from jaxhier.analysis.evaluation import padded
-from jaxhier.analysis.replication import Replicates, outcomes, replicate
-from jaxhier.inference.devices import precise
-from jaxhier.inference.sampled import SampledPosterior
+from jaxhier.analysis.replication import Replicates
+from jaxhier.posteriors.sampled import SampledPosterior
+from jaxhier.runtime.devices import precise
+from jaxhier.runtime.padding import padded
+from jaxhier.summaries.replicates import replicate
 
 COUNT = 20_000
 X = np.array([-1.0, 0.0, 0.5, 1.0, 2.0, 3.0])
@@ -54,8 +55,8 @@ def numpy_replicates(model, points, same):
 
 @precise
 def streamed(posterior, kind):
-    runs = Replicates(posterior, COUNT, kind, seed=0).stream(padded(posterior.model), outcomes)
-    return np.hstack([y for _, y in runs])[: len(posterior.model)].T
+    runs = Replicates(posterior, COUNT, kind, seed=0).outcomes(padded(posterior.model))
+    return np.vstack(list(runs))[:, : len(posterior.model)]
 
 
 def assert_alike(ours, theirs, model):

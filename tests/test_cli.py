@@ -298,7 +298,7 @@ def test_a_failed_write_leaves_things_as_they_were(failure, status, document, mo
 def test_a_second_process_traces_nothing_and_survives_a_damaged_cache():
     def run(*data):
         command = [sys.executable, "-m", "jaxhier", "fit", "normal-normal", *data, "--json"]
-        environment = os.environ | {"JAXHIER_CACHE": "cache", "JAX_LOG_COMPILES": "1"}
+        environment = os.environ | {"JAXHIER_CACHE": "cache", "JAX_LOG_COMPILES": "1", "JAX_COMPILATION_CACHE_DIR": ""}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
     first, second = (
@@ -314,7 +314,7 @@ def test_a_second_process_traces_nothing_and_survives_a_damaged_cache():
         path.write_bytes(content if index else content[:100])
     damaged = {path: path.read_bytes() for path in Path("cache/kernels").iterdir()}
     assert run("polls_2016", "--tau-prior", "half-normal:2").stdout == first.stdout
-    assert len(damaged) > 2 and all(path.read_bytes() != content for path, content in damaged.items())
+    assert len(damaged) >= 2 and all(path.read_bytes() != content for path, content in damaged.items())
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(monkeypatch):

@@ -15,27 +15,32 @@ import pytest
 
 import jaxhier as jh
 from jaxhier.app import machine
-from jaxhier.inference import compilation
+from jaxhier.app.commands import Job
+from jaxhier.app.config import parse_config
 from jaxhier.numerics import loops
+from jaxhier.runtime import compilation
+from jaxhier.solvers.hmc import marginal_chain
+from jaxhier.solvers.settings import Settings
+from jaxhier.solvers.transport import Transport
 
 SHARED_WORK = """
 import jax, numpy as np, jaxhier as jh
-from jaxhier.inference import compilation
+from jaxhier.runtime import compilation
 pools, call = set(), compilation.call
 
-def record(function, arrays, static, storable):
-    pools.add((static[0].__name__, len(static[3])))
-    return call(function, arrays, static, storable)
+def record(function, arrays, static, *options):
+    pools.add((static[0].__name__, len(static[3]) if len(static) > 2 else 0))
+    return call(function, arrays, static, *options)
 
 compilation.call = record
 
 def work():
     rng = np.random.default_rng(0)
-    models = [jh.NormalNormal(rng.normal(0, 2, 9), 1) for _ in range(300)]
+    models = [jh.NormalNormal(rng.normal(0, 2, 9), 1) for _ in range(600)]
     chains = jh.fit(models[0], "hmc", chains=6, draws=50)
     window = jh.fit(models[0], window=((-5, 5), (-3, 3)), resolution=(2048, 1100))
     check = jh.check(chains.exact, 300_000).summary()
-    return jh.fit_many(models).summary().iloc[:, 2:7], window.grid.weight, chains.points.spread[:, :5], check
+    return jh.fit_many(models).summary().iloc[:, 2:7], window.solution.weights, chains.points.spread[:, :5], check
 
 with compilation.compile_hastily():
     with jh.use_devices(1):
@@ -54,7 +59,7 @@ def test_several_devices_agree_with_one():
         [sys.executable, "-c", SHARED_WORK], env=environment, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-    assert int(done.stdout) >= 6  # rows, moments, quantiles, the window, chains and replicates
+    assert int(done.stdout) == 5  # grids, summaries, the window, chains and replicates
 
 
 @pytest.fixture
@@ -86,14 +91,16 @@ def test_two_processes_agree_with_one(launch, polls):
     np.testing.assert_allclose(found, jh.check(polls, 500_000).summary()["p_value"], atol=1e-5)
 
 
-def test_a_whole_run_on_two_processes(launch, tmp_path, rats):
-    config = Path(__file__).parents[1] / "configs" / "rat_tumors.toml"
+def test_a_whole_run_on_two_processes(launch, tmp_path):
+    config = Path(__file__).parents[1] / "configs" / "polls_2016.toml"
     leader, follower = launch("run", config, "--out", tmp_path / "out", "--json")
     (out, errors), (silence, _) = leader.communicate(timeout=300), follower.communicate(timeout=60)
     assert (leader.returncode, follower.returncode, silence) == (0, 0, ""), errors
     assert json.loads(out)["hmc_diagnostics"]["converged"]
     assert len(list((tmp_path / "out" / "figures").iterdir())) > 5
-    np.testing.assert_allclose(jh.load(tmp_path / "out").table(), rats.table(), rtol=1e-9)
+    np.testing.assert_allclose(
+        jh.load(tmp_path / "out").table(), jh.fit(jh.load(tmp_path / "out").model).table(), rtol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,22 +149,42 @@ def test_a_gpus_wider_chunks_give_the_same_results(cpu_chunks, monkeypatch, x64)
         np.testing.assert_allclose(np.asarray(other, float), np.asarray(one, float), rtol=1e-7, atol=1e-12)
 
 
-def test_the_kernels_lower_for_cuda(monkeypatch, rats, schools):
-    lowered, call = {}, compilation.call
+def waits_on_a_gpu(function, *arguments):
+    """How many loops and branches of its program for CUDA hang on data, for which a GPU would wait for the host.
 
-    def record(function, arrays, static, *rest):
-        if (key := (static[0], str(jax.tree.structure(arrays)))) not in lowered:
-            traced = jax.jit(function, static_argnums=range(2, 6)).trace(*arrays, *static)
-            lowered[key] = traced.lower(lowering_platforms=("cuda",)).as_text()
-        return call(function, arrays, static, *rest)
+    XLA's CPU compiler stands in for the GPU's, and finds the same constants and trip counts.
+    """
+    unchecked = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=unchecked)(*arguments)
+    assert "callback" not in exported.mlir_module()
+    program = jax.jit(exported.call).lower(*arguments).compile({"xla_backend_optimization_level": 0}).as_text()
+    loops = [line for line in program.splitlines() if " while(" in line and "known_trip_count" not in line]
+    return len(loops) + program.count(" conditional(")
 
-    monkeypatch.setattr(compilation, "call", record)
-    for model in rats.model, schools.model:
-        posterior = jh.fit(model)
-        posterior.summary()
-        posterior.sample(10)
-        jh.check(posterior, statistics="all")
-        jh.loo(posterior)
-    jh.fit(schools.model, "hmc")
-    assert len(lowered) >= 12
-    assert not any("callback" in text for text in lowered.values())
+
+@pytest.mark.parametrize(("kind", "samplers"), [(jh.NormalNormal, 0), (jh.BetaBinomial, 2)])
+def test_a_gpu_waits_for_the_host_only_in_rejection_samplers(kind, samplers, x64):
+    def whole(y):
+        solution = jh.solve(kind(y, 30), rows=32, nodes=16)
+        return jh.summarize(solution), jh.simulate(jax.random.key(0), solution, 10)
+
+    assert waits_on_a_gpu(jax.vmap(whole), np.ones((2, 5))) == samplers
+
+
+@pytest.mark.parametrize("warmup", [0, 10])
+def test_chains_of_fixed_length_never_wait(schools, warmup, x64):
+    settings = Settings(sampler="hmc", jumps=False, warmup=warmup, draws=10)
+    density, transport = jax.device_put((schools.density, Transport.from_grid(schools.solution)))
+    chains = jax.vmap(lambda seed, start: marginal_chain((seed, start, None), density, transport, settings, False))
+    assert waits_on_a_gpu(lambda *items: jax.tree.leaves(chains(*items)), np.arange(8), np.zeros((8, 1, 2))) == 0
+
+
+def test_auto_leaves_only_a_small_job_on_the_cpu():
+    def chosen(**tables):
+        config = parse_config({"model": "normal-normal", "data": {"dataset": "polls_2016"}, **tables})
+        gpu = machine.Machine("gpu (1 x H100)", True, free=True)
+        with gpu.for_job(Job(config, gpu, False).suits_a_cpu) as here:
+            return here.description[:3], jax.config.jax_default_device
+
+    assert chosen() == ("cpu", "cpu")
+    assert chosen(questions={"replicates": 10**8}) == chosen(hmc={"chains": 4096}) == ("gpu", None)

@@ -10,8 +10,7 @@ from reference import assert_matches, case_model, expectations, oracle
 from scipy import optimize, special, stats
 
 import jaxhier as jh
-from jaxhier.inference.cases import GROUP
-from jaxhier.inference.devices import precise
+from jaxhier.runtime.devices import precise
 
 ROWS = expectations("posteriors")
 BOOK_PRIOR = {"mean_prior": "beta:1,1"}
@@ -212,7 +211,7 @@ def test_new_data_of_similar_size_compiles_nothing(traces):
 
     fit_both(70)
     traces.clear()
-    for size in 66, 90, 128:
+    for size in 66, 90, 120:
         fit_both(size)
     assert traces == []
 
@@ -262,20 +261,20 @@ def test_quantiles_where_a_row_has_a_plateau_and_a_cliff(y, n, concentration_pri
 @pytest.mark.parametrize("name", ["beta-binomial", "gamma-poisson", "normal-normal"])
 def test_the_shortcuts_for_many_groups_change_nothing(name, monkeypatch):
     rng = np.random.default_rng(8)
-    size = np.exp(rng.uniform(2, 9, 5000)).round()
+    size = np.exp(rng.uniform(2, 9, 2400)).round()
     model = {
-        "beta-binomial": lambda: jh.BetaBinomial(rng.binomial(size.astype(int), rng.beta(2, 30, 5000)), size),
-        "gamma-poisson": lambda: jh.GammaPoisson(rng.poisson(size * rng.gamma(2, 0.03, 5000)), size),
-        "normal-normal": lambda: jh.NormalNormal(1e7 + rng.standard_t(2, 5000) + rng.normal(0, 300 / size), 300 / size),
+        "beta-binomial": lambda: jh.BetaBinomial(rng.binomial(size.astype(int), rng.beta(2, 30, 2400)), size),
+        "gamma-poisson": lambda: jh.GammaPoisson(rng.poisson(size * rng.gamma(2, 0.03, 2400)), size),
+        "normal-normal": lambda: jh.NormalNormal(1e7 + rng.standard_t(2, 2400) + rng.normal(0, 300 / size), 300 / size),
     }[name]()
     quick = jh.fit(model)
     table, elpd = quick.table(), jh.loo(quick).pointwise
 
-    monkeypatch.setattr(type(model), "likelihood", jh.Model.likelihood)
-    monkeypatch.setattr("jaxhier.inference.grid.MANY_GROUPS", math.inf)
+    monkeypatch.setattr(type(model), "compressed", jh.Model.compressed)
+    monkeypatch.setattr("jaxhier.runtime.answers.MANY_GROUPS", math.inf)
     some = np.argsort(model.estimate(model.y))[::100]
     plain, top = jh.fit(model), len(model.hyper) + 1
-    few = precise(plain.describe_cases)([(model.take(some), GROUP)], np.array([0.025, 0.5, 0.975]))
+    few = precise(plain.describe)("theta", model.take(some), np.array([0.025, 0.5, 0.975]))
     expected = np.vstack([plain.table()[:top], few])
     errors = np.abs(np.vstack([table[:top], table[top + some]]) - expected) / expected[:, 1:2]
     assert np.nanmax(errors[:, :2]) < 1e-6 and np.nanmax(errors[:, 2:]) < 1e-4

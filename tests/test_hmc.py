@@ -10,7 +10,7 @@ from numpyro.infer.util import log_density
 from reference import case_model
 
 import jaxhier as jh
-from jaxhier.inference.sampled import ChainPosterior
+from jaxhier.posteriors.chains import ChainPosterior
 
 
 def assert_close_to(sampled, exact, tolerance=0.15):

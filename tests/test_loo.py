@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxhier as jh
 from jaxhier.analysis.leave_one_out import compare, loo
-from jaxhier.inference.sampled import SampledPosterior
+from jaxhier.posteriors.sampled import SampledPosterior
 
 
 def without(model, group):

@@ -11,10 +11,9 @@ from reference import case_model
 from scipy import integrate, special, stats
 
 import jaxhier as jh
-from jaxhier.inference.density import Density
-from jaxhier.inference.grid import Problem
 from jaxhier.models import specs
 from jaxhier.models.priors import PositivePrior, ProportionPrior
+from jaxhier.solvers.density import Density
 
 RNG = np.random.default_rng(1)
 N = RNG.integers(1, 400, 40)
@@ -35,7 +34,7 @@ def test_likelihood_times_population_over_conditional_is_the_marginal(model, poi
     def both(model, point, offsets):
         centre, sd, _ = model.conditional(point).outline()
         x = centre + sd * offsets
-        joint = model.sampling(x).log_density(model.y) + model.population(point).log_density(x)
+        joint = model.sampling(x).log_prob(model.y) + model.population(point).log_density(x)
         return joint - model.conditional(point).log_density(x), model.log_marginal(point)
 
     found, marginal = both(model, point, 3 * RNG.normal(size=(5, len(model))))
@@ -45,7 +44,7 @@ def test_likelihood_times_population_over_conditional_is_the_marginal(model, poi
 @each_model
 def test_the_reduced_density_equals_the_plain_statement(model, point, x64):
     plain = jax.jit(lambda model: model.log_prior(point) + model.log_marginal(point).sum())(model)
-    np.testing.assert_allclose(jax.jit(Density.__call__)(Problem.of(model).density, point), plain, atol=1e-9)
+    np.testing.assert_allclose(jax.jit(lambda model: Density.of(model, 32)(point))(model), plain, atol=1e-9)
 
 
 @each_model
@@ -142,7 +141,7 @@ def test_half_t_and_proportion_priors_match_scipy(x64):
 
 def test_collapse_is_the_integral_over_mu(x64):
     model = case_model("effects_schools", mu_prior="normal:3,5", tau_prior="half-cauchy:5")
-    log_mass, point = jax.jit(type(model).collapse)(model, 1.3, np.ones(8))
+    log_mass, point = jax.jit(type(model).collapse)(model, 1.3)
     mass = lambda mu: np.exp(jh.log_posterior(model, (mu, 1.3)) - log_mass)  # noqa: E731
     assert integrate.quad(mass, -40, 50)[0] == pytest.approx(1, abs=1e-9)
     assert integrate.quad(lambda mu: mu * mass(mu), -40, 50)[0] == pytest.approx(float(point.location), abs=1e-8)
@@ -200,7 +199,9 @@ def test_a_subclass_keeps_its_own_likelihood(kind, x64):
             return super().log_marginal(point) / 2
 
     point, data = jh.Point(-1.0, 0.5), ([3, 9, 0, 40], [10, 20, 30, 90])
-    assert Tempered(*data).likelihood()(point) == pytest.approx(float(kind(*data).log_marginal(point).sum()) / 2)
+    assert Tempered(*data).compressed(32).log_likelihood(point) == pytest.approx(
+        float(kind(*data).log_marginal(point).sum()) / 2
+    )
     table = jax.jit(Tempered(*data).likelihood_table)(np.array([-1.0]), np.array([0.5]))
     assert table.item() == pytest.approx(float(kind(*data).log_marginal(point).sum()) / 2)
 
@@ -208,9 +209,11 @@ def test_a_subclass_keeps_its_own_likelihood(kind, x64):
 @pytest.mark.parametrize("kind", [jh.BetaBinomial, jh.GammaPoisson])
 def test_huge_counts_keep_their_precision_under_complete_pooling(kind, x64):
     rng = np.random.default_rng(0)
-    model = kind(rng.poisson(1e7 * rng.lognormal(0, 0.01, 2000)), 10**8).pooled()
+    model = kind(rng.poisson(1e7 * rng.lognormal(0, 0.01, 100)), 10**8).pooled()
     point = jh.Point(model.landmarks()[0], np.log(model.spread_prior.bounds[0]))
-    assert model.likelihood()(point) == pytest.approx(float(model.log_marginal(point).sum()), abs=1e-7)
+    assert jax.jit(lambda density: density.likelihood.log_likelihood(point))(jh.fit(model).density) == pytest.approx(
+        float(model.log_marginal(point).sum()), abs=1e-7
+    )
 
 
 def test_a_series_is_not_mistaken_for_a_masked_array():

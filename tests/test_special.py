@@ -50,13 +50,13 @@ def test_log_densities_match_scipy():
     x, y = np.linspace(-4, 3, 8), np.arange(8.0)
     p = special.expit(x)
     pairs = [
-        (Beta(2.5, 7.0), x, stats.beta.logpdf(p, 2.5, 7) + np.log(p * (1 - p))),
-        (Gamma(2.5, np.log(3)), x, stats.gamma.logpdf(np.exp(x), 2.5, scale=1 / 3) + x),
-        (Binomial(7.0, x), y, stats.binom.logpmf(y, 7, p)),
-        (Poisson(np.exp(x)), y, stats.poisson.logpmf(y, np.exp(x))),
+        (Beta(2.5, 7.0).log_density, x, stats.beta.logpdf(p, 2.5, 7) + np.log(p * (1 - p))),
+        (Gamma(2.5, np.log(3)).log_density, x, stats.gamma.logpdf(np.exp(x), 2.5, scale=1 / 3) + x),
+        (Binomial(7.0, x).log_prob, y, stats.binom.logpmf(y, 7, p)),
+        (Poisson(np.exp(x)).log_prob, y, stats.poisson.logpmf(y, np.exp(x))),
     ]
-    for distribution, value, expected in pairs:
-        np.testing.assert_allclose(jax.jit(type(distribution).log_density)(distribution, value), expected, atol=1e-12)
+    for density, value, expected in pairs:
+        np.testing.assert_allclose(jax.jit(density)(value), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("largest", "size"), [(20, 32), (1000, 32), (10**5, 64), (10**9, 128)])
@@ -66,12 +66,14 @@ def test_a_tally_gives_the_sum_over_all_counts(largest, size):
     with mpmath.workdps(50):
         term = lambda a, k: mpmath.loggamma(a + k) - mpmath.loggamma(a) - mpmath.loggamma(k + 1)  # noqa: E731
         expected = [float(sum(term(mpmath.mpf(a), mpmath.mpf(k)) for k in counts)) for a in shapes]
-    np.testing.assert_allclose(jax.jit(jax.vmap(tally.tally(counts, size)))(shapes), expected, rtol=1e-12)
+    np.testing.assert_allclose(
+        jax.jit(lambda counts: jax.vmap(tally.tally(counts, 1, size))(shapes))(counts), expected, rtol=1e-12
+    )
 
 
 def test_curves_invert_a_skewed_density_from_few_nodes():
     x, levels = np.linspace(-14, 4, 96, endpoint=False), np.array([0.001, 0.025, 0.5, 0.999])
-    found = -14 + 18 * Curves.through(stats.loggamma.pdf(x, 2)).inverse(levels)
+    found = -14 + 18 * Curves.through(special.softmax(stats.loggamma.logpdf(x, 2))[None]).inverse(levels)
     np.testing.assert_allclose(found, stats.loggamma.ppf(levels, 2), atol=1e-5)
 
 

@@ -1,3 +1,4 @@
+import json
 import warnings
 from pathlib import Path
 
@@ -85,6 +86,15 @@ def test_files_of_format_1_still_open(name):
     assert posterior.model.group_labels() == ["a", "b", "c"]
     assert posterior.summary().loc["theta[b]", "q50"] == pytest.approx(0.28, abs=0.03)
     assert posterior.diagnostics["method"] == {"grid": "grid", "chains": "hmc"}[name]
+
+
+@pytest.mark.parametrize("name", ["grid", "chains", "levels", "window", "regression", "plug_in"])
+def test_files_of_format_1_give_the_summaries_that_they_gave(name):
+    folder = Path(__file__).parent / "reference" / "format_1"
+    expected = np.array(json.loads((folder / "summaries.json").read_text())[name], float)
+    found = jh.load(folder / f"{name}.nc").table()
+    np.testing.assert_allclose(found[:, :2], expected[:, :2], rtol=1e-9)
+    np.testing.assert_allclose(found[:, 2:], expected[:, 2:], rtol=1e-4, atol=1e-4)
 
 
 def test_stored_fits_keep_the_defaults_they_were_made_with():

@@ -11,10 +11,9 @@ import pandas as pd
 from jaxhier.analysis.evaluation import effective_draws, finite_number, require_posterior
 from jaxhier.analysis.heterogeneity import typical_precision
 from jaxhier.errors import InputError
-from jaxhier.inference.cases import NEW_GROUP
-from jaxhier.inference.devices import precise
-from jaxhier.inference.posterior import Posterior
 from jaxhier.numerics.distributions import Beta, Gamma, Normal
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
 
 _CLOSE_ENOUGH = 0.005
 _MOST_COMPONENTS = 8
@@ -23,14 +22,14 @@ _MOST_COMPONENTS = 8
 class _Local(NamedTuple):
     """Components at values x on the real line."""
 
-    log_density: Any
-    score: Any  # its derivative
-    log_information: Any  # of one observation about x
+    log_density: np.ndarray
+    score: np.ndarray  # its derivative
+    log_information: np.ndarray  # of one observation about x
 
 
 class _Normals(NamedTuple):
-    mean: Any
-    sd: Any
+    mean: np.ndarray
+    sd: np.ndarray
 
     @classmethod
     def around(cls, centre: np.ndarray, width: np.ndarray) -> "_Normals":
@@ -57,12 +56,12 @@ class _Normals(NamedTuple):
 
     def at(self, x: np.ndarray) -> _Local:
         z = (x - self.mean) / self.sd
-        return _Local(-(z**2) / 2 - np.log(self.sd * math.sqrt(2 * math.pi)), -z / self.sd, 0.0)
+        return _Local(-(z**2) / 2 - np.log(self.sd * math.sqrt(2 * math.pi)), -z / self.sd, np.zeros(1))
 
 
 class _Betas(NamedTuple):
-    a: Any
-    b: Any
+    a: np.ndarray
+    b: np.ndarray
 
     @classmethod
     def around(cls, centre: np.ndarray, width: np.ndarray) -> "_Betas":
@@ -93,8 +92,8 @@ class _Betas(NamedTuple):
 
 
 class _Gammas(NamedTuple):
-    shape: Any
-    rate: Any
+    shape: np.ndarray
+    rate: np.ndarray
 
     @classmethod
     def around(cls, centre: np.ndarray, width: np.ndarray) -> "_Gammas":
@@ -123,7 +122,12 @@ class _Gammas(NamedTuple):
         return _Local(self.shape * scaled - np.exp(scaled) - gammaln(self.shape), self.shape - np.exp(scaled), x)
 
 
-_FAMILIES: dict[Any, Any] = {Normal: _Normals, Beta: _Betas, Gamma: _Gammas}
+# The components, the unit of their effective sample size, and where on the real line θ still has its digits.
+_FAMILIES: dict[Any, tuple[Any, str, tuple[float, float]]] = {
+    Normal: (_Normals, "", (-np.inf, np.inf)),
+    Beta: (_Betas, "trials", (-590, 28)),
+    Gamma: (_Gammas, "units of exposure", (-590, 590)),
+}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -167,16 +171,16 @@ def mixture_prior(posterior: Posterior, components: int | None = None, *, sigma:
     from scipy.special import ndtr
 
     model = require_posterior(posterior)
+    family, unit, (least, most) = _FAMILIES[model.effect]
     if components is not None and components not in range(1, _MOST_COMPONENTS + 1):
         raise InputError(f"components must be a whole number from 1 to {_MOST_COMPONENTS}, not {components!r}.")
-    if sigma is not None and (model.effect is not Normal or finite_number("sigma", sigma) <= 0):
+    if sigma is not None and (unit or finite_number("sigma", sigma) <= 0):
         raise InputError("sigma is the sd of one observation: it must be positive, and needs normal effects.")
 
     levels = ndtr(np.linspace(-3.5, 3.5, 71))
-    theta = posterior.describe_cases([(model.new_group(), NEW_GROUP)], levels)[0, 2:]
+    theta = posterior.describe("theta", model.new_group(), levels)[0, 2:]
     x = model.effect.unconstrain(theta)
-    # Beyond these, θ has lost its digits to 0 or 1.
-    usable = np.isfinite(x) if model.effect is Normal else (x > -590) & (x < (28 if model.effect is Beta else 590))
+    usable = (x > least) & (x < most)
     if len(np.unique(x[usable])) < 8:
         raise InputError("No mixture prior describes this posterior: a new group's θ is all but a fixed value.")
     theta, x, levels = theta[usable], x[usable], levels[usable]
@@ -184,12 +188,12 @@ def mixture_prior(posterior: Posterior, components: int | None = None, *, sigma:
     frame = centre, (third - first) / 1.35
 
     for count in range(1, 5) if components is None else [int(components)]:
-        weights, parts = _fit(_FAMILIES[model.effect], count, theta, levels, *frame)
+        weights, parts = _fit(family, count, theta, levels, *frame)
         distance = float(np.abs(parts.cdf(theta[:, None]) @ weights - levels).max())
         if distance <= max(_CLOSE_ENOUGH, effective_draws(posterior) ** -0.5):  # more would fit noise
             break
-    ess, unit = _elir(weights, parts, *frame), "trials" if model.effect is Beta else "units of exposure"
-    if model.effect is Normal:
+    ess = _elir(weights, parts, *frame)
+    if not unit:
         sigma = sigma or typical_precision(model) ** -0.5
         ess, unit = ess * sigma**2, f"observations with sd {sigma:.4g}"
     return MixturePrior(model.effect.__name__.lower(), weights, parts, distance, ess, unit)

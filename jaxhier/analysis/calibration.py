@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.evaluation import evaluate, require_level, require_proper
@@ -16,23 +15,23 @@ from jaxhier.analysis.evidence import covers_coefficients
 from jaxhier.analysis.prediction import simulate_groups
 from jaxhier.errors import ConvergenceError, InputError
 from jaxhier.escapes import harmless_lines
-from jaxhier.inference import marginals
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.cases import GROUP, Cases, Request, leading_cases
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.fitting import fit_many
-from jaxhier.inference.grid import Grid, unconverged
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.summaries import WORST_QUANTILE_ERROR
 from jaxhier.models.contract import Model, Point
 from jaxhier.models.specs import spelled
 from jaxhier.numerics import random
-from jaxhier.numerics.distributions import Normal
+from jaxhier.numerics.arrays import Array, select, stack
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.fitting import fit_many
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.progress import track
+from jaxhier.runtime import answers
+from jaxhier.runtime.devices import precise
+from jaxhier.runtime.grids import unconverged
+from jaxhier.runtime.padding import padded
+from jaxhier.solvers.solution import Solution
+from jaxhier.summaries.marginals import WORST_ERROR, Quantity
 
 _COVERAGES = (50, 80, 95)
 _POSITIONS = 100
-_FURTHEST = 500.0  # a logit or log past which distribution functions soon underflow
 _GROUPS_AT_ONCE = 2**22
 
 
@@ -112,10 +111,9 @@ def calibrate(
         truth, y = evaluate(_simulate, items, model, groups, np.int64(seed), groups=len(model))
         models = [_rebuilt(model, arguments | {"y": row}) for row in y]
         batch = fit_many(models, method, seed=(seed + start) % 2**62, **options)
-        beyond = np.zeros(truth.shape, bool)
-        if model.effect is not Normal:
-            beyond[:, -len(groups) :] = np.abs(truth[:, -len(groups) :]) > _FURTHEST
-        found, warned = _rank_batch(batch, groups, np.where(beyond, np.sign(truth) * _FURTHEST, truth))
+        furthest = model.effect.furthest() * 5 / 6  # past which distribution functions soon underflow
+        beyond = (np.abs(truth) > furthest) & (np.arange(len(names)) >= len(names) - len(groups))
+        found, warned = _rank_batch(batch, groups, np.where(beyond, np.sign(truth) * furthest, truth))
         # A rank is uniform within the tail that its value is known to lie in.
         ranks[numbers] = found + beyond * rng.random(truth.shape) * ((truth > 0) - found)
         doubtful += numbers[warned].tolist()
@@ -145,7 +143,7 @@ def _draw_priors(model: Model, count: int, seed: int) -> tuple[np.ndarray, np.nd
 
     NumPyro draws them, so that a fault in the model's own prior density cannot cancel out.
     """
-    shapes = [(count,), (count,)] + ([] if model.design is None else [(count, len(model.design.names) - 1)])
+    shapes = [(count,), (count,)] + [(count, len(model.coefficient_names) - 1)] * bool(model.coefficient_names)
     priors = [spec.distribution() for spec in (model.priors or {}).values()]
     if len(priors) != len(shapes):
         raise InputError(
@@ -172,7 +170,7 @@ def _simulate(item: tuple[Array, Array, Array], model: Model, groups: Array, see
     if location.ndim and not covers_coefficients(model):
         point = Point(point.location.at[0].set(location[0]), spread)
     x, y = simulate_groups(random.key_for(seed, number), point, model)
-    return jnp.concatenate([spread[None], model.coefficients(point).mean, x[groups]]), y
+    return jnp.concatenate([spread[None], model.coefficients().centres(point.location[None])[0], x[groups]]), y
 
 
 def _rebuilt(model: Model, arguments: dict[str, Any]) -> Model | InputError:
@@ -182,22 +180,25 @@ def _rebuilt(model: Model, arguments: dict[str, Any]) -> Model | InputError:
         return error
 
 
-def _request(model: Model, groups: np.ndarray) -> Request:
-    stand_ins, kinds = leading_cases(model)
-    return [(stand_ins.take(slice(-1)), kinds[:-1]), (model.take(groups), GROUP)]
-
-
 def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """Each data set's ranks, and those whose diagnostics warn. One with an error in the batch has NaN."""
-    ranks, warned = np.full(truth.shape, np.nan), []
+    ranks, warned, first_theta = np.full(truth.shape, np.nan), [], truth.shape[1] - len(groups)
     alone = np.array([row in batch for row in range(len(truth))])
-    for grid, keys in batch.grids:
-        cases, rows = Cases.of([_request(batch.models[key], groups) for key in keys]), np.array(keys)
-        others, errors = marginals.cdf(grid, cases, truth[rows, 1:].reshape(1, -1))
-        ranks[rows] = np.hstack([_spread_cdf(grid, truth[rows, :1]), others.reshape(len(rows), -1)])
-        alone[rows] = False
-        for place in np.flatnonzero(~(errors <= WORST_QUANTILE_ERROR)):
-            ranks[rows[place]], batch.errors[keys[place]] = np.nan, unconverged(grid, errors[place])
+    for grids in batch.grids:
+        rows, models = grids.positions, [batch.models[row] for row in grids.positions.tolist()]
+        questions: list[tuple[Quantity, slice, list[Model]]] = [
+            ("centre", slice(1, first_theta), [model.coefficients() for model in models]),
+            ("theta", slice(first_theta, None), [model.take(groups) for model in models]),
+        ]
+        for quantity, columns, asked in questions:
+            count, stacked = len(asked[0]), stack([padded(each) for each in asked])
+            x = np.pad(truth[rows, columns], ((0, 0), (0, stacked.y.shape[1] - count)), "edge")
+            values, errors = answers.cdf(grids, stacked, np.full(len(rows), count), quantity, x)
+            ranks[rows, columns] = np.where(errors[:, None] <= WORST_ERROR, values[:, :count], np.nan)
+            for place in np.flatnonzero(~(errors <= WORST_ERROR)).tolist():
+                batch.errors[int(rows[place])] = unconverged(grids.solutions, errors[place])
+        solutions = grids.solutions.replace(model=grids.models)
+        ranks[rows, 0], alone[rows] = evaluate(_spread_cdf, (solutions, truth[rows, 0]), groups=2**8), False
     for row in np.flatnonzero(alone).tolist():
         ranks[row] = _rank_alone(batch[row], groups, truth[row], row)
         if not batch[row].diagnostics["converged"]:
@@ -206,16 +207,20 @@ def _rank_batch(batch: Batch, groups: np.ndarray, truth: np.ndarray) -> tuple[np
 
 
 def _rank_alone(posterior: Posterior, groups: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
-    spread = np.mean(posterior.draw_points(8192, seed).spread <= truth[0])
-    return np.append(spread, np.diag(posterior.cdf_of_cases(_request(posterior.model, groups), truth[1:])))
+    model, spread = posterior.model, np.mean(posterior.draw_points(8192, seed).spread <= truth[0])
+    centres = posterior.cdf("centre", model.coefficients(), truth[1 : -len(groups)])
+    return np.hstack([spread, centres, posterior.cdf("theta", model.take(groups), truth[-len(groups) :])])
 
 
-def _spread_cdf(grid: Grid, spreads: np.ndarray) -> np.ndarray:
+def _spread_cdf(item: tuple[Solution, Array]) -> Array:
     """Bisection on the quantile function, so that the ranks test what a summary reports."""
-    curves, levels = grid.spread_curves(), np.full(spreads.shape, 0.5)
-    for step in 0.5 ** np.arange(2, 32):
-        levels += np.where(grid.spread_at(curves.inverse(levels)) < spreads, step, -step)
-    return levels
+    solution, spread = item
+    curve = solution.spread_curve()
+
+    def halve(count: Array, level: Array) -> Array:
+        return level + jnp.where(solution.spread_at(curve.inverse(level)) < spread, 1, -1) * 0.5**count
+
+    return jax.lax.fori_loop(2, 32, halve, jnp.array(0.5))
 
 
 @functools.lru_cache(maxsize=16)

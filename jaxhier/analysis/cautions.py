@@ -4,17 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from jaxhier.analysis.evaluation import evaluate, require_posterior
-from jaxhier.analysis.sensitivity import suited_priors
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.posterior import Posterior
-from jaxhier.models import default_priors
 from jaxhier.models.contract import Model, Point
-from jaxhier.models.normal_normal import tau_advice
 from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
-from jaxhier.numerics.distributions import Beta, expit
+from jaxhier.numerics.arrays import Array, select
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
 
 _LOCATION, _SPREAD = 0, 1  # places among a model's priors
 
@@ -27,7 +23,7 @@ def prior_warnings(posterior: Posterior) -> list[str]:
         return []
     points, weight = posterior.nodes()
     centres = np.reshape(points.location, (len(weight), -1))[:, 0]
-    if model.effect is Beta and (finding := _swamped_rate(model, centres, weight)):
+    if finding := model.swamped_by_prior(centres, weight):
         return [_sentence(model, finding, _LOCATION, _SPREAD)]
     findings = dict(_overbearing(model, *select((points, weight), weight > 1e-9)))
     if finding := _few_groups(model):
@@ -40,12 +36,11 @@ def _prior(model: Model, place: int) -> tuple[str, Spec]:
 
 
 def _sentence(model: Model, finding: str, *places: int) -> str:
-    offered = {place: suited_priors(model)[place] for place in places}
+    offered = {place: model.weak_priors()[place][0] for place in places}
     changes = {_prior(model, at)[0]: prior for at, prior in offered.items() if str(_prior(model, at)[1]) != prior}
     advice = "Report the prior with the result, and compare others with sensitivity()."
-    if _prior(model, places[0])[0] == "tau_prior":
-        advised = tau_advice(model.measure)
-        already_taken = repr(model.stated_priors["tau_prior"]) in advised
+    if places == (_SPREAD,) and (advised := model.spread_advice()):
+        already_taken = repr(str(_prior(model, _SPREAD)[1])) in advised
         advice = advice if already_taken else advised
     elif changes:
         keywords = " and ".join(f"{name} = {prior!r}" for name, prior in changes.items())
@@ -54,37 +49,15 @@ def _sentence(model: Model, finding: str, *places: int) -> str:
     return f"The prior drives the answer: {finding}. {advice}"
 
 
-def _swamped_rate(model: Model, logits: np.ndarray, weight: np.ndarray) -> str | None:
-    """Whether the posterior of the mean rate reaches far past anything that the groups showed."""
-    y, n, sign = model.y[model.informative], model.size[model.informative], 1
-    if not len(n):
-        return None
-    if 2 * y.sum() > n.sum():
-        y, sign = n - y, -1
-    seen, rates = default_priors.observed_rate(y, n, n.sum()), expit(sign * logits)
-    # A default that follows the data is meant to leave room above them.
-    scaled = _prior(model, _LOCATION)[1] == default_priors.for_proportions(model.y, model.size) != UNIFORM_PROPORTION
-    if np.sqrt(weight @ rates**2) < (10 if scaled else 3) * seen:
-        return None
-    mean, what = weight @ rates, "events" if sign > 0 else "failures"
-    sd = np.sqrt(weight @ (rates - mean) ** 2)
-    return (
-        f"{what} are rare in these data, at a rate of {y.sum() / n.sum():.2g}, "
-        f"yet their mean rate comes out as {mean:.2g} with sd {sd:.2g}"
-    )
-
-
 def _few_groups(model: Model) -> str | None:
     (name, spec), groups = _prior(model, _SPREAD), int(np.sum(model.informative))
-    # A group with no events, or no failures, bounds its rate from one side only.
-    telling = (model.y > 0) & ((model.y < model.size) | (model.effect is not Beta))
-    count = int(np.sum(telling)) if model.counts else groups
-    coefficients = 1 if model.design is None else len(model.design.names)
+    telling, shown = model.telling_groups()
+    count, coefficients = int(np.sum(telling)), max(len(model.coefficient_names), 1)
     if count - coefficients > (2 if spec.proper else 3):
         return None
     described = f"{count} group{'' if count == 1 else 's'}"
     if count < groups:
-        described += f" of {groups} showing {'both events and failures' if model.effect is Beta else 'events'}"
+        described += f" of {groups} showing {shown}"
     if coefficients > 1:
         described += f" and {coefficients} coefficients"
     return (

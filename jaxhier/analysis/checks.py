@@ -5,25 +5,26 @@ import numbers
 from collections.abc import Hashable
 from typing import Any, overload
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
-from jaxhier.analysis.discrepancies import Outcomes, as_of_now
-from jaxhier.analysis.evaluation import padded, require_posterior
-from jaxhier.analysis.p_values import Tally
-from jaxhier.analysis.replication import FairSample, Replicates, outcomes
+from jaxhier.analysis.evaluation import require_posterior
+from jaxhier.analysis.p_values import Tally, count_exceedances
+from jaxhier.analysis.replication import FairSample, Replicates
 from jaxhier.analysis.results import BatchResults, frame, records
-from jaxhier.analysis.statistics import Request, Statistic, choose, require_kind
 from jaxhier.errors import InputError
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.devices import precise
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.sampled import SampledPosterior
 from jaxhier.models.contract import Model
+from jaxhier.numerics.arrays import Array
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.progress import track
+from jaxhier.runtime.devices import precise
+from jaxhier.runtime.padding import padded
+from jaxhier.summaries.discrepancies import Outcomes, as_of_now
+from jaxhier.summaries.statistics import Request, Statistic, choose, require_kind
 
 _KEPT_VALUES = 4000
 _KEPT_FOR_INTERVALS = 2**15
@@ -76,7 +77,7 @@ class Check:
             raise InputError(f"This check has no statistic {name!r}. It has: {', '.join(names)}.")
         if self._values is None:
             self._values = self._run()[1]
-        observed, replicated = self._values[:, names.index(name)].copy()
+        observed, replicated = self._values[..., names.index(name)].T.copy()
         return observed, replicated
 
     @precise
@@ -86,9 +87,9 @@ class Check:
         limits.require("values in memory", count * len(self.model))
         replicates = Replicates(self.posterior, count, self.replicate, (self.seed, _EXAMPLES))
         sample = FairSample(replicates, count, (len(self.model),))
-        for _, y in replicates.stream(padded(self.model), outcomes):
-            sample.add(y[: len(self.model)])
-        return sample.values.T
+        for y in replicates.outcomes(padded(self.model)):
+            sample.add(y[None, :, : len(self.model)], np.array([len(y)]))
+        return sample.values
 
     def groups(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's outcome among its replicates: their central interval, the upper mid-p value, the PIT.
@@ -107,19 +108,18 @@ class Check:
         with_effects = any(statistic.needs_theta for statistic in statistics)
         seed = self.seed, _STATISTICS
         replicates = Replicates(self.posterior, self.replicates, self.replicate, seed, with_effects)
-        tally = Tally(len(statistics), replicates.shares, model.counts)
+        tally = Tally(len(statistics), replicates.shares)
         sample = FairSample(replicates, _KEPT_VALUES, (2, len(statistics)))
 
-        groups = padded(model)
-        used = groups.informative & (np.arange(len(groups)) < len(model))
-        common = model.effect.unconstrain(np.sum(model.estimate(model.y) * model.size) / model.size.sum())
+        precisions = model.precisions()
+        common = np.sum(model.estimate(model.y) * precisions) / precisions.sum()
         # Only a user's function needs the true number of groups, and so a compilation for each number.
         size = len(model) if any(statistic.function for statistic in statistics) else None
-        for nodes, values in replicates.stream(groups, _compared, used, common, statistics=statistics, size=size):
-            tally.add(nodes, *values)
-            sample.add(values)
-        ess = self.posterior.ess if isinstance(self.posterior, SampledPosterior) else np.inf
-        return tally.columns(ess), sample.values
+        runs = replicates.stream(padded(model), _compared, common, statistics=statistics, size=size)
+        for nodes, filled, (counts, values) in runs:
+            tally.add(nodes, filled, counts, values[:, 0, 0])
+            sample.add(values, filled)
+        return tally.columns(self.posterior.ess), sample.values
 
     @precise
     def _place_groups(self, level: float) -> pd.DataFrame:
@@ -130,16 +130,15 @@ class Check:
         above, tied, lower, upper = np.zeros((4, len(model)))
         for start in track(range(0, len(model), width), "Groups"):
             rows = slice(start, start + width)
-            observed = model.y[rows, None]
+            observed = model.y[rows]
             sample = FairSample(replicates, kept, (len(observed),))
-            for _, y in replicates.stream(padded(model, rows, width), outcomes):
-                y = y[: len(observed)]
-                above[rows] += np.count_nonzero(y > observed, axis=1)
-                tied[rows] += np.count_nonzero(y == observed, axis=1)
-                sample.add(y)
-            sample.values.sort()
+            for y in replicates.outcomes(padded(model, rows, width)):
+                y = y[:, : len(observed)]
+                above[rows] += np.count_nonzero(y > observed, axis=0)
+                tied[rows] += np.count_nonzero(y == observed, axis=0)
+                sample.add(y[None], np.array([len(y)]))
             outside = int(kept * (1 - level) / 2)
-            lower[rows], upper[rows] = sample.values[:, [outside, -1 - outside]].T
+            lower[rows], upper[rows] = np.sort(np.ascontiguousarray(sample.values.T))[:, [outside, -1 - outside]].T
         rank = count - above - tied + replicates.rng.random(len(model)) * (tied + 1)
         columns = {"group": model.group_labels(), "observed": model.y, "lower": lower, "upper": upper}
         return pd.DataFrame(columns | {"p_upper": (above + tied / 2) / count, "pit": rank / (count + 1)})
@@ -208,12 +207,19 @@ def check(
 def _compared(
     y: Array,
     x: Array | None,
+    filled: Array,
     model: Model,
-    used: Array,
     common: Array,
     statistics: tuple[Statistic, ...],
     size: int | None,
-) -> Array:
-    """The statistics of the observed data and of one replicate, with shape (2, statistics)."""
-    pairs = zip((model.y, y), (None, None) if x is None else x, strict=True)
-    return jnp.stack([Outcomes(model, used, common, *pair).evaluate(statistics, size) for pair in pairs])
+) -> tuple[Array, Array]:
+    """The blocks' `count_exceedances`, and the statistics with shape (blocks, replicates, 2, statistics)."""
+    used = model.informative & (model.weights > 0)
+
+    def both(y: Array, x: Array | None) -> Array:
+        pairs = zip((model.y, y), (None, None) if x is None else x, strict=True)
+        return jnp.stack([Outcomes(model, used, common, *pair).evaluate(statistics, size) for pair in pairs])
+
+    values = jax.vmap(both)(*jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (y, x)))
+    values = jax.lax.optimization_barrier(values).reshape(*y.shape[:2], 2, -1)
+    return count_exceedances(values[:, :, 0], values[:, :, 1], filled, model.counts), values

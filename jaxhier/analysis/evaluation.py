@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import select, stream_items
-from jaxhier.inference.exact import GridPosterior
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
-from jaxhier.numerics.loops import cached, padding
+from jaxhier.numerics.arrays import select
+from jaxhier.numerics.loops import cached
+from jaxhier.posteriors.grid import GridPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import stream_items
 
 
 def stream(
@@ -31,14 +32,6 @@ def evaluate(function: Callable[..., Any], items: Any, *shared: Any, groups: int
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def padded(model: Model, rows: slice = slice(None), size: int | None = None) -> Model:
-    """Some groups, then copies of the last up to `size`, by default one of a few at most a quarter larger."""
-    start, stop, _ = rows.indices(len(model))
-    step = max(16, (1 << (stop - start - 1).bit_length()) // 8)
-    size = size or -(-(stop - start) // step) * step
-    return model.take(start + padding(stop - start, size)[0], labelled=False)
-
-
 def new_group_of(model: Model, size: float) -> Model:
     """An unobserved group with this number of trials, standard error or exposure."""
     return model.new_group().replace(**{model.columns[1]: np.array([size], float)})
@@ -46,7 +39,7 @@ def new_group_of(model: Model, size: float) -> Model:
 
 def effective_draws(posterior: Posterior, draws: float = math.inf) -> float:
     """What `draws` from the posterior are worth as independent ones, at worst, if it is itself a sample."""
-    noise = 1 / draws + 1 / getattr(posterior, "ess", math.inf)
+    noise = 1 / draws + 1 / posterior.ess
     return 1 / noise if noise else math.inf
 
 

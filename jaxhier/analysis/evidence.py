@@ -7,12 +7,12 @@ import pandas as pd
 
 from jaxhier.analysis.evaluation import finite_number, on_grid, require_posterior, require_proper
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise
-from jaxhier.inference.exact import GridPosterior
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
 from jaxhier.models.priors import NormalPrior
-from jaxhier.numerics.distributions import Normal
+from jaxhier.numerics.arrays import select
+from jaxhier.posteriors.grid import GridPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
 
 _PIN = 1e-4  # a prior this narrow, in posterior sd, is a point to about eight digits
 
@@ -28,7 +28,7 @@ def bayes_factors(posterior: Posterior, location: float | None = None) -> pd.Dat
     model = require_posterior(posterior)
     require_proper(model, "A Bayes factor")
     exact = on_grid(posterior, "A Bayes factor")
-    if location is None and model.effect is Normal:
+    if location is None and np.isfinite(model.effect.unconstrain(np.zeros(1))[0]):
         location = 0.0
     nulls = dict(_pinned(exact, location)) | {"no heterogeneity": model.pooled()}
     evidence = np.array([GridPosterior.of(null).log_evidence for null in nulls.values()])
@@ -41,7 +41,7 @@ def bayes_factors(posterior: Posterior, location: float | None = None) -> pd.Dat
 
 def covers_coefficients(model: Model) -> bool:
     """Whether the location's prior is a normal for each of the user's coefficients, not the centre's."""
-    return isinstance(model.location_prior, NormalPrior) and np.ndim(model.location_prior.mean) > 0
+    return np.ndim(getattr(model.location_prior, "mean", 0)) > 0
 
 
 def _pinned(posterior: GridPosterior, location: float | None) -> Iterator[tuple[str, Model]]:
@@ -51,13 +51,13 @@ def _pinned(posterior: GridPosterior, location: float | None) -> Iterator[tuple[
     """
     if location is None:
         return
-    model, grid = posterior.model, posterior.grid
+    model, rows = posterior.model, select(posterior.solution.rows, posterior.solution.weights.argmax())
     (x,) = model.effect.unconstrain(np.array([finite_number("location", location)]))
     if not np.isfinite(x):
         raise InputError(f"location must lie strictly inside the range of θ, but is {location}.")
-    row = grid.weight[0].argmax()
-    share, (means, sds) = grid.rows.share[0, row], (part[0, row] for part in grid.rows.coefficients)
-    precisions = 1 / (_PIN**2 * share @ (sds**2 + (means - share @ means) ** 2))
+    # Each coefficient's variance within the heaviest row: between its nodes, or that of its one node.
+    means, roots = map(model.coefficients().centres, (rows.location, np.atleast_1d(rows.root[0].T)))
+    precisions = 1 / (_PIN**2 * (rows.share @ (means - rows.share @ means) ** 2 + np.sum(roots**2, axis=0)))
     located = {name: hyper for name, hyper in model.hyper.items() if hyper.axis == "location"}
     if not covers_coefficients(model):
         names = [name for name, hyper in located.items() if np.isclose(hyper.transform(x), location, 1e-9, 0)]

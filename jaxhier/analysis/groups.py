@@ -6,18 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
-from jaxhier.analysis.evaluation import finite_numbers, on_grid, padded, require_posterior, stream
+from jaxhier.analysis.evaluation import finite_numbers, on_grid, require_posterior, stream
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.exact import GridPosterior
-from jaxhier.inference.grid import Grid
-from jaxhier.inference.placement import BLOCK
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.rows import Row
-from jaxhier.models.contract import Collapsible, Model, Point
+from jaxhier.models.contract import Model, Point
+from jaxhier.numerics.arrays import Array, select
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
+from jaxhier.runtime.padding import padded
 
 
 def raw_estimates(model: Model) -> np.ndarray:
@@ -34,14 +31,11 @@ def shrinkage(posterior: Posterior) -> pd.DataFrame:
     than 1.
     """
     model = require_posterior(posterior)
-    distinct, index, times = model.distinct()
-    groups = padded(distinct)
-    times = np.pad(times, (0, len(groups) - len(times)))
-    coarse = type(posterior) is GridPosterior and GridPosterior(model, posterior.grid.for_groups(len(distinct)))
-    points, weight = (coarse or posterior).nodes()
+    distinct, index = model.distinct()
+    groups, (points, weight) = padded(distinct), posterior.nodes_for(len(distinct))
     points, weight = select((points, weight), weight > 1e-12 * weight.max())
     total = np.zeros((2, len(groups)))
-    for rows, values in stream(_pooling, points, groups, times, groups=len(groups), title="Shrinkage"):
+    for rows, values in stream(_pooling, points, groups, groups=len(groups), title="Shrinkage"):
         total += np.tensordot(weight[rows], values, axes=1)
     own, share = total[:, : len(distinct)][:, index] / weight.sum()
     return pd.DataFrame(
@@ -55,17 +49,17 @@ def shrinkage(posterior: Posterior) -> pd.DataFrame:
     )
 
 
-def _pooling(point: Point, model: Model, times: Array) -> Array:
+def _pooling(point: Point, model: Model) -> Array:
     own = model.own_share(Point(point.location, point.spread))
-    if not (isinstance(model, Collapsible) and model.collapsible):
+    if not model.collapsible:
         # A raw estimate has the population's variance over `own`.
-        return jnp.stack([own, own / jnp.maximum(times @ own, 1e-300)])
+        return jnp.stack([own, own / jnp.maximum(model.weights @ own, 1e-300)])
 
     def estimate(y: Array) -> Array:
-        return model.coefficients(model.replace(y=y).collapse(point.spread, times)[1]).mean[0]
+        return jnp.ravel(model.replace(y=y).collapse(point.spread)[1].location)[0]
 
     # The estimate is linear in y, so its gradient holds the weights, with any prior and any covariates.
-    return jnp.stack([own, jax.grad(estimate)(model.y) / jnp.maximum(times, 1)])
+    return jnp.stack([own, jax.grad(estimate)(model.y) / jnp.maximum(model.weights, 1)])
 
 
 @precise
@@ -76,11 +70,11 @@ def conditional_means(posterior: Posterior, spreads: Any) -> np.ndarray:
     """
     model, spreads = require_posterior(posterior), _spreads(spreads)
     limits.require("values in memory", len(spreads) * len(model))
-    rows = _rows(on_grid(posterior, "conditional_means").grid, spreads)
-    used = (rows.share > 1e-14) & np.isfinite(rows.log_mass)[:, None]
-    owner, share = np.nonzero(used)[0], rows.share[used]
+    rows = on_grid(posterior, "conditional_means").rows_at(spreads)
+    used = (rows.share > 1e-14) & (rows.log_mass > -np.inf)[:, None]
+    owner, share = np.nonzero(used)[0], np.asarray(rows.share)[used]
     points = Point(rows.location[used], spreads[owner], rows.root[used])
-    distinct, index, _ = model.distinct()
+    distinct, index = model.distinct()
     groups, means = padded(distinct), np.zeros((len(spreads), len(distinct)))
     for run, values in stream(_conditional_mean, points, groups, groups=len(groups)):
         np.add.at(means, owner[run], share[run, None] * values[:, : len(distinct)])
@@ -96,8 +90,8 @@ def _conditional_mean(point: Point, model: Model) -> Array:
 def spread_density(posterior: Posterior, spreads: Any) -> np.ndarray:
     """The marginal posterior density of the model's second coordinate, such as log τ, at these values."""
     require_posterior(posterior)
-    grid = on_grid(posterior, "spread_density").grid
-    return np.exp(_rows(grid, _spreads(spreads)).log_mass - grid.log_evidence[0])
+    exact = on_grid(posterior, "spread_density")
+    return np.nan_to_num(np.exp(exact.rows_at(_spreads(spreads)).log_mass - exact.solution.log_evidence))
 
 
 def _spreads(spreads: Any) -> np.ndarray:
@@ -106,10 +100,3 @@ def _spreads(spreads: Any) -> np.ndarray:
     if np.abs(spreads).max() > 300:
         raise InputError("spreads are logarithms, such as log tau, and must lie within ±300.")
     return spreads
-
-
-def _rows(grid: Grid, spreads: np.ndarray) -> Row:
-    # Without bounds, a row's coordinate is its spread.
-    problem = grid.problem._replace(bounds=np.array([[0.0, np.inf]]))
-    rows = problem.rows(np.pad(spreads, (0, -len(spreads) % BLOCK), "edge")[None], grid.shape[1])
-    return select(rows, (0, slice(len(spreads))))

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.evaluation import effective_draws, evaluate, require_posterior
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.exact import GridPosterior
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.summaries import LEVELS, check_levels, column_names
 from jaxhier.models.contract import Model, Point
-from jaxhier.models.regression import Regression
+from jaxhier.numerics.arrays import Array, select
+from jaxhier.posteriors.grid import GridPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
+from jaxhier.summaries.summary import LEVELS, check_levels, column_names
 
 _DRAWS = 200_000
 
@@ -29,9 +28,7 @@ def typical_precision(model: Model) -> float:
     if not len(groups):
         raise InputError(f"No group has {model.columns[1]} above 0, so none is typical.")
     precision = groups.precisions()
-    x = groups.x if isinstance(groups, Regression) else np.ones((len(groups), 1))
-    leverage = np.sum(np.linalg.qr(np.sqrt(precision)[:, None] * x)[0] ** 2, axis=1)
-    spare, free = len(x) - x.shape[1], 1 - leverage
+    spare, free = len(groups) - max(len(model.coefficient_names), 1), 1 - groups.leverages(precision)
     return float(precision @ np.where(free > 1e-14, free, 0) / spare if spare > 0 else precision.mean())
 
 
@@ -56,8 +53,7 @@ def heterogeneity(posterior: Posterior, quantiles: Sequence[float] = LEVELS, see
         return evaluate(_share, fixed._replace(spread=spreads), *group)
 
     if isinstance(posterior, GridPosterior) and np.allclose(at(points.spread), shares, 0, 1e-9):
-        grid, error = posterior.grid, 0.0
-        values = at(grid.spread_at(grid.spread_curves().inverse(1 - levels if model.pools_upward else levels))[0])
+        values, error = at(posterior.spread_quantiles(1 - levels if model.pools_upward else levels)), 0.0
     else:
         values = np.quantile(evaluate(_share, posterior.draw_points(_DRAWS, seed), *group), levels)
         error = 0.5 / effective_draws(posterior, _DRAWS) ** 0.5

@@ -7,9 +7,10 @@ import pandas as pd
 
 from jaxhier.analysis.evaluation import require_level, require_posterior
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise
-from jaxhier.inference.posterior import Posterior, quantity_names
 from jaxhier.models.contract import Model
+from jaxhier.numerics.special import exp
+from jaxhier.posteriors.posterior import Posterior, quantity_names
+from jaxhier.runtime.devices import precise
 
 _KNOTS = 14  # quantiles in each tail
 _CANDIDATES = 2001
@@ -69,7 +70,7 @@ def _support(model: Model) -> np.ndarray:
     """The ends of each reported quantity's range."""
     line, bounds = np.array([-np.inf, np.inf]), np.array(model.spread_prior.bounds)
     hyper = [
-        transform(line) if axis == "location" else bounds if transform is np.exp else transform(np.log(bounds))
+        transform(line) if axis == "location" else bounds if transform is exp else transform(np.log(bounds))
         for axis, transform, _ in model.hyper.values()
     ]
     return np.vstack([*hyper, np.tile(model.effect.constrain(line), (len(model) + 1, 1))])

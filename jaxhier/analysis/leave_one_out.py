@@ -10,15 +10,17 @@ import pandas as pd
 
 from jaxhier.analysis.evaluation import on_grid, require_posterior
 from jaxhier.analysis.results import BatchResults, frame, records, strict
-from jaxhier.analysis.reweighting import TOLERANCE, Scores, draw_moments, grid_moments, reweight_draws, reweight_grid
+from jaxhier.analysis.reweighting import TOLERANCE, coordinate_moments, reweight_draws, reweight_grid
 from jaxhier.errors import ImproperPosteriorError, InputError
 from jaxhier.escapes import harmless_lines
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.devices import precise
-from jaxhier.inference.fitting import fit, fit_many
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
+from jaxhier.numerics.arrays import Array
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.fitting import fit, fit_many
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.progress import track
+from jaxhier.runtime.devices import precise
+from jaxhier.summaries.leave_one_out import Scores
 
 WORST_K_HAT = 0.7
 POOLED = "complete pooling"
@@ -120,7 +122,7 @@ def compare(posteriors: Mapping[str, Posterior | Loo], pooled: bool = True) -> p
     models = {name: entry.model for name, entry in posteriors.items()}
     _require_same_data(models)
     if pooled and POOLED not in posteriors:
-        plainest = min(models.values(), key=lambda model: model.design is not None)
+        plainest = min(models.values(), key=lambda model: bool(model.coefficient_names))
         posteriors = {**posteriors, POOLED: fit(plainest.pooled())}
 
     scored = [entry if isinstance(entry, Loo) else loo(entry) for entry in posteriors.values()]
@@ -173,30 +175,29 @@ class _Scoring:
 
     def __init__(self, posterior: Posterior) -> None:
         self.model = model = posterior.model
-        distinct, index, _ = model.distinct()
+        distinct, index = model.distinct()
         self.index = np.arange(len(distinct))[index]
         self.method = np.full(len(distinct), "reweighted" if model.gridded else "psis", object)
         self.reason = np.full(len(distinct), None, object)
         self.doubtful: Sequence[int] = []
         if model.gridded:
-            grid = on_grid(posterior).grid
-            self.log_evidence = grid.log_evidence[0]
-            self.location, self.spread = grid_moments(grid)
-            self.scores = reweight_grid(distinct, grid)
+            exact = on_grid(posterior)
+            self.log_evidence, (location, self.spread) = exact.solution.log_evidence, coordinate_moments(*exact.nodes())
+            reported = [hyper.axis for hyper in model.hyper.values()].index("location")
+            self.location = location if exact.orders[reported] == 2 else location._replace(sd=np.array(np.nan))
+            self.scores = reweight_grid(distinct, exact)
             self.doubtful = np.flatnonzero(~(self.scores.error <= TOLERANCE)).tolist()
             return
         points, weight = posterior.nodes()
         if len(weight) == 1:
             raise InputError(f"Leave-one-out of a {type(model).__name__} needs draws; fit it by the method hmc.")
-        self.location, self.spread = draw_moments(model, points)
+        self.location, self.spread = coordinate_moments(points, weight)
         self.scores = reweight_draws(distinct, points)
         # Where one group alone sets a coefficient, its weights are unbounded even if the draws do not show it.
-        if (x := getattr(model, "x", None)) is not None:
-            leverage = np.sum(np.linalg.qr(x)[0] ** 2, axis=1)
-            self.scores.error[self.index[leverage > 0.9]] = np.inf
+        self.scores.error[self.index[model.leverages(model.weights) > 0.9]] = np.inf
         for group in np.flatnonzero(~(self.scores.error <= WORST_K_HAT)).tolist():
             try:
-                self.without(group).finite_moments()
+                self.without(group).require_proper_posterior()
             except ImproperPosteriorError as error:
                 self.fail(group, error)
 
@@ -204,7 +205,7 @@ class _Scoring:
         rows = np.delete(np.arange(len(self.model)), np.argmax(self.index == group))
         return self.model.take(rows, labelled=False)
 
-    def replace(self, group: int, method: str, *scores: float) -> None:
+    def replace(self, group: int, method: str, *scores: Array | float) -> None:
         self.method[group] = method
         for column, value in zip(self.scores, scores, strict=False):
             column[group] = value
@@ -224,7 +225,7 @@ class _Scoring:
             np.where(self.method == "psis", error, np.nan),
             self.reason,
         )
-        return Loo(self.model, *(column[self.index] for column in columns))
+        return Loo(self.model, *(np.asarray(column)[self.index] for column in columns))
 
 
 def _refit(scorings: Sequence[_Scoring]) -> None:
@@ -245,8 +246,7 @@ def _refit(scorings: Sequence[_Scoring]) -> None:
         for key, error in batch.errors.items():
             scoring, group = run[key]
             scoring.fail(group, error)
-        for grid, keys in batch.grids:
-            location, spread = grid_moments(grid)
-            for key, log_evidence, *means in zip(keys, grid.log_evidence, location.mean, spread.mean, strict=True):
-                scoring, group = run[key]
-                scoring.replace(group, "refitted", scoring.log_evidence - log_evidence, *means)
+        for key, refit in batch.items():
+            (scoring, group), (location, spread) = run[key], coordinate_moments(*refit.nodes())
+            elpd = scoring.log_evidence - on_grid(refit).solution.log_evidence
+            scoring.replace(group, "refitted", elpd, location.mean, spread.mean)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.evaluation import (
@@ -21,12 +20,12 @@ from jaxhier.analysis.evaluation import (
     stream,
 )
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.posterior import Posterior, without_missing_moments
-from jaxhier.inference.summaries import LEVELS, check_levels, column_names
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
-from jaxhier.numerics.distributions import Beta
+from jaxhier.numerics.arrays import Array, select
+from jaxhier.posteriors.posterior import Posterior, without_missing_moments
+from jaxhier.runtime.devices import precise
+from jaxhier.summaries.summary import LEVELS, check_levels, column_names
 
 _COUNTS_AT_ONCE, _MOST_COUNTS = 128, 2048
 
@@ -54,8 +53,9 @@ def new_outcome(
     exist is NaN. For a model of your own, the moments come from those draws too.
     """
     model, levels, sizes = require_posterior(posterior), check_levels(quantiles), finite_numbers("size", size)
-    if np.any(sizes <= 0) or sizes.max() > 1e15 or (model.effect is Beta and np.any(sizes % 1)):
-        wanted = "whole number" if model.effect is Beta else "number"
+    whole = model.domains[model.columns[1]] == "count"
+    if np.any(sizes <= 0) or sizes.max() > 1e15 or (whole and np.any(sizes % 1)):
+        wanted = "whole number" if whole else "number"
         raise InputError(f"size is the new group's {model.columns[1]}: a positive {wanted}, up to 1e15.")
     cut = -1.0 if threshold is None else finite_number("threshold", threshold)
     limits.require("draws", draws, least=1)
@@ -120,15 +120,16 @@ def _count_tails(
 ) -> _Tails | None:
     """Sum the probabilities of 0, 1, 2, … as far as the questions reach, if that is not too far."""
     points, weight = select((points, weight), weight > 1e-13)
-    largest = group.size[0] if group.effect is Beta else math.inf
     outcomes, masses = group.take(np.zeros(_COUNTS_AT_ONCE, int), labelled=False), []
     for start in range(0, _MOST_COUNTS, _COUNTS_AT_ONCE):
         counts = np.arange(start, start + _COUNTS_AT_ONCE, dtype=float)
-        runs = stream(_mass, points, outcomes.replace(y=np.minimum(counts, largest)), groups=len(counts))
-        masses.append(sum(weight[rows] @ values for rows, values in runs) * (counts <= largest))
+        possible = outcomes.replace(y=counts).valid
+        runs = stream(_mass, points, outcomes.replace(y=counts * possible), groups=len(counts))
+        masses.append(sum(weight[rows] @ values for rows, values in runs) * possible)
         cdf = np.cumsum(masses)
-        if cdf[-1] >= levels.max() and counts[-1] >= min(threshold, largest):
-            above = 0.0 if threshold >= largest else 1 - cdf[int(threshold)] if threshold >= 0 else 1.0
+        if cdf[-1] >= levels.max() and (counts[-1] >= threshold or not possible[-1]):
+            exceeded = threshold < 0 or group.replace(y=np.floor([threshold + 1])).valid[0]
+            above = 1.0 if threshold < 0 else 1 - cdf[int(threshold)] if exceeded else 0.0
             return _Tails(np.searchsorted(cdf, levels), max(above, 0.0))
     return None
 
@@ -137,7 +138,7 @@ def _mass(point: Point, outcomes: Model) -> Array:
     return jnp.exp(outcomes.log_marginal(point))
 
 
-def simulate_groups(key: Array, point: Point, model: Model) -> tuple[Array, Array]:
+def simulate_groups(key: jax.Array, point: Point, model: Model) -> tuple[Array, Array]:
     """Each group's θ on the real line, drawn from the population, and its y."""
     x = model.population(point).sample(random.derive(key, 0), (len(model),))
     return x, model.sampling(x).sample(random.derive(key, 1))

@@ -7,22 +7,22 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxhier import limits
 from jaxhier.analysis.evaluation import (
     effective_draws,
-    padded,
     require_level,
     require_posterior,
     stream,
 )
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.summaries import LEVELS, check_levels, column_names
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
+from jaxhier.numerics.arrays import Array
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.runtime.devices import precise
+from jaxhier.runtime.padding import padded
+from jaxhier.summaries.summary import LEVELS, check_levels, column_names
 
 _VALUES_AT_ONCE = 2**21
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxhier.errors import InputError
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.keyed import Keyed
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.keyed import Keyed
 
 
 class Result(Protocol):

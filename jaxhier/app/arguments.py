@@ -58,7 +58,9 @@ def _group(parser: argparse.ArgumentParser, title: str, section: str) -> Callabl
 
 
 def _add_job(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="beta-binomial, normal-normal or gamma-poisson")
+    parser.add_argument(
+        "model", metavar="MODEL", help="beta-binomial, normal-normal, gamma-poisson, or your own as FILE.py:CLASS"
+    )
     parser.add_argument("data.file", metavar="FILE", help="CSV, TSV, xlsx or Parquet, or a bundled data set's name")
     parser.add_argument("--seed", type=int, default=argparse.SUPPRESS, help="default 0")
 

@@ -1,6 +1,7 @@
 """The `jaxhier` command. Arguments and configs are checked before JAX is imported."""
 
 import argparse
+import contextlib
 import gc
 import io
 import os
@@ -58,6 +59,7 @@ def _execute(arguments: argparse.Namespace) -> None:
     from jaxhier.app.config import parse_config, read_toml
     from jaxhier.app.migration import with_defaults_of_its_time
     from jaxhier.data.datasets import CREDITS
+    from jaxhier.models.catalogue import BUNDLED
     from jaxhier.progress import show_progress
 
     raw = as_tables(arguments)
@@ -79,10 +81,15 @@ def _execute(arguments: argparse.Namespace) -> None:
 
     cluster = machine.Cluster(arguments.coordinator, arguments.processes, arguments.process)
     joined = arguments.distributed or cluster != machine.Cluster()
-    with machine.prepared(config.device, cluster if joined else None) as here, show_progress(here.leader):
+    with contextlib.ExitStack() as stack:
+        here = stack.enter_context(
+            machine.prepared(config.device, cluster if joined else None, config.model in BUNDLED)
+        )
+        stack.enter_context(show_progress(here.leader))
         from jaxhier.app import commands
 
         job = commands.Job(config, here, arguments.json)
+        job.machine = stack.enter_context(here.for_job(job.suits_a_cpu))
         if out is not None:
             from jaxhier.app.runner import run
 

@@ -1,6 +1,7 @@
 """The commands that print one result: fit, check, loo and calibrate."""
 
 import itertools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,16 +14,17 @@ from jaxhier.analysis.cautions import prior_warnings
 from jaxhier.app.config import Config
 from jaxhier.app.machine import Machine
 from jaxhier.errors import InputError
-from jaxhier.inference import fitting
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.compilation import compile_hastily
-from jaxhier.inference.keyed import Keyed
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.reading import Reader
+from jaxhier.posteriors import fitting
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.keyed import Keyed
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.batches import describe_batch, documents_of, summary_tables, warnings_of
 from jaxhier.report.formats import encode, encode_with_groups
 from jaxhier.report.summary import describe, headline
 from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
+from jaxhier.runtime.compilation import compile_hastily
+from jaxhier.solvers.settings import window_axes
 
 _FEW_GROUPS = 1000  # below which compiling takes longer than running, however it is compiled
 
@@ -45,6 +47,20 @@ class Job:
     def small(self) -> bool:
         exact = self.config.method == "grid" and self.config.fit.window is None
         return exact and self.config.data.by is None and len(self.model) <= _FEW_GROUPS
+
+    @property
+    def suits_a_cpu(self) -> bool:
+        """Whether no part of the work takes one core more than a few seconds."""
+        config, rows = self.config, len(self.reader.table)
+        fits = 1 if config.calibration is None else config.calibration.simulations
+        points = (
+            0
+            if config.fit.window is None
+            else math.prod(map(len, window_axes(config.fit.window, config.fit.resolution)))
+        )
+        draws = 0 if config.hmc is None else config.hmc.chains * config.hmc.draws
+        replicates = config.questions.replicates or 0
+        return rows * fits <= 30_000 and rows * replicates <= 10**8 and points <= 2**24 and draws <= 10**5
 
     def show(self, document: Callable[[], Iterable[str]], text: Callable[[], str]) -> None:
         """Print the pieces of JSON, or the text. Every process computes it, since they share the work."""
@@ -75,7 +91,7 @@ def fit(job: Job) -> None:
     questions = job.config.questions
     with compile_hastily(job.small):
         if isinstance(posterior := job.posterior, Batch):
-            posterior.tables(questions.quantiles)
+            posterior.summaries(questions.quantiles)
             require_results(posterior)
             job.show(lambda: [encode(documents_of(posterior, questions.quantiles))], lambda: _batch_text(job))
             return job.count_failures(posterior)

@@ -1,4 +1,4 @@
-"""What a run is asked to do, from a TOML file or the command line. Imports neither JAX nor pandas."""
+"""What a run is asked to do, from a TOML file or the command line. Loads JAX only for a model of the user's own."""
 
 import dataclasses
 import os
@@ -9,16 +9,15 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from jaxhier import limits
-from jaxhier.analysis.statistics import choose
 from jaxhier.data.datasets import dataset_path
 from jaxhier.errors import InputError
-from jaxhier.inference.settings import Method, Settings, window_axes
-from jaxhier.models import specs
+from jaxhier.models import catalogue, specs
 from jaxhier.report.questions import Questions
+from jaxhier.solvers.settings import Method, Settings, window_axes
+from jaxhier.summaries.statistics import choose
 
 T = TypeVar("T")
 
-ModelName = Literal["beta-binomial", "normal-normal", "gamma-poisson"]
 Device = Literal["auto", "cpu", "gpu"]
 
 _SET_ELSEWHERE = {"title": "title", "seed": "seed", "measure": "data.measure"}
@@ -68,7 +67,7 @@ class Calibration(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
-    model: ModelName
+    model: str  # a bundled one, or FILE.py:CLASS
     data: Data
     title: str | None = None
     seed: int = 0
@@ -81,7 +80,8 @@ class Config(Section, frozen=True):
 
     @property
     def method(self) -> str:
-        return self.fit.method or ("hmc" if self.model == "beta-binomial" and self.data.covariates else "grid")
+        gridded = not self.data.covariates or catalogue.entry(self.model).regression_has_grid
+        return self.fit.method or ("grid" if gridded else "hmc")
 
     @property
     def prior_arguments(self) -> dict[str, Any]:
@@ -100,8 +100,14 @@ class Config(Section, frozen=True):
         raw["hmc"] = self.hmc and dataclasses.asdict(self.hmc)
         raw["questions"] = {name: value for name, value in raw["questions"].items() if name not in _SET_ELSEWHERE}
         if self.data.file is not None:
-            raw["data"]["file"] = Path(os.path.relpath(self.data.source.resolve(), folder.resolve())).as_posix()
+            raw["data"]["file"] = _from(folder, self.data.source)
+        if own := catalogue.own_file(self.model):
+            raw["model"] = f"{_from(folder, own[0])}:{own[1]}"
         return _without_none(raw)
+
+
+def _from(folder: Path, file: Path) -> str:
+    return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
 
 
 def _without_none(raw: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +140,7 @@ def convert(raw: Any, kind: type[T]) -> T:
 
 
 def parse_config(raw: dict[str, Any], base: Path = Path()) -> Config:
-    """The config that these tables describe, with its data file taken relative to `base`."""
+    """The config that these tables describe, with its files taken relative to `base`."""
     # msgspec lets unknown keys through in plain dataclasses.
     for section, kind in ("hmc", Settings), ("questions", Questions):
         known = [field.name for field in dataclasses.fields(kind) if field.name not in _SET_ELSEWHERE]
@@ -142,6 +148,8 @@ def parse_config(raw: dict[str, Any], base: Path = Path()) -> Config:
             if name not in known:
                 raise InputError(f"{section}: unknown key {name!r}. The keys are: {', '.join(known)}.")
     config = convert(raw, Config)
+    if own := catalogue.own_file(config.model):
+        config = msgspec.structs.replace(config, model=f"{base / own[0].expanduser()}:{own[1]}")
     data, fit = config.data, config.fit
     if (data.dataset is None) == (data.file is None):
         raise InputError("data: give either 'dataset', the name of a bundled one, or 'file'.")
@@ -156,7 +164,7 @@ def parse_config(raw: dict[str, Any], base: Path = Path()) -> Config:
         raise InputError("fit: a resolution needs a window, and a window needs the method 'grid'.")
     if fit.window is not None and data.covariates:
         raise InputError("fit: a window needs a model without covariates.")
-    choose(config.questions.statistics, counts=config.model != "normal-normal")
+    choose(config.questions.statistics, counts=catalogue.entry(config.model).counts)
     if config.calibration is not None:
         limits.require("simulations", config.calibration.simulations, least=1)
     if data.by is not None:
@@ -166,13 +174,14 @@ def parse_config(raw: dict[str, Any], base: Path = Path()) -> Config:
 
 
 def _check_priors(config: Config) -> None:
-    known = [name.removesuffix("_prior") for name in specs.FAMILIES[config.model]]
+    families = catalogue.entry(config.model).priors
+    known = [name.removesuffix("_prior") for name in families]
     for name, text in config.priors.items():
         if name not in known:
             raise InputError(f"priors: {config.model} has no prior {name!r}. Its priors are: {', '.join(known)}.")
         if not isinstance(text, str):
             raise InputError(f"priors.{name}: expected a string such as 'half-normal:0.5', got {text!r}.")
-    specs.parse_all(config.model, **config.prior_arguments)
+    specs.parse_all(config.model, families, config.prior_arguments)
 
 
 def _check_batch(config: Config, questions: dict[str, Any]) -> None:

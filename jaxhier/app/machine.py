@@ -28,6 +28,18 @@ class Cluster(NamedTuple):
 class Machine(NamedTuple):
     description: str
     leader: bool  # of several processes, the one that prints and writes
+    free: bool = False  # whether the choice of device was left to us
+
+    @contextlib.contextmanager
+    def for_job(self, small: bool) -> Iterator["Machine"]:
+        """A small job stays on the CPU if it may: there it is over before a GPU's kernels would have compiled."""
+        import jax
+
+        if not (small and self.free):
+            yield self
+            return
+        with jax.default_device("cpu"):
+            yield self._replace(description=_described(jax.devices("cpu")))
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
@@ -45,28 +57,33 @@ class Machine(NamedTuple):
 
 
 @contextlib.contextmanager
-def prepared(device: str, cluster: Cluster | None = None) -> Iterator[Machine]:
+def prepared(device: str, cluster: Cluster | None = None, keep: bool = True) -> Iterator[Machine]:
+    """`keep` is whether kernels may be stored, which is sound only if all the code that they reach is ours."""
     if device == "cpu" and "jax" not in sys.modules:
         os.environ["JAX_PLATFORMS"] = "cpu"  # or JAX would reserve a GPU's memory all the same
     import jax
 
-    from jaxhier.inference.compilation import keep_kernels
+    from jaxhier.runtime.compilation import keep_kernels
 
     if cluster is not None:
         _join(cluster)
     found = _devices(device)
-    description = f"{found[0].platform} ({len(found)} x {found[0].device_kind}"
-    description += f", in {jax.process_count()} processes)" if cluster else ")"
+    description = _described(found, f", in {jax.process_count()} processes" * bool(cluster))
+    free = device == "auto" and cluster is None and not jax.config.jax_platforms
     chosen = contextlib.nullcontext() if device == "auto" else jax.default_device(device)
     try:
-        with chosen, keep_kernels(cache_folder()):
-            yield Machine(description, jax.process_index() == 0)
+        with chosen, keep_kernels(cache_folder() if keep else None):
+            yield Machine(description, jax.process_index() == 0, free)
     except jax.errors.JaxRuntimeError as error:
         if cluster is None:
             raise
         raise OSError(
             f"The shared work failed, as it does when a process is lost: {str(error).splitlines()[0]}"
         ) from None
+
+
+def _described(devices: list[Any], where: str = "") -> str:
+    return f"{devices[0].platform} ({len(devices)} x {devices[0].device_kind}{where})"
 
 
 def _devices(device: str) -> list[Any]:

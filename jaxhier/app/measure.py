@@ -15,8 +15,8 @@ import jaxhier as jh
 from jaxhier.app import machine
 from jaxhier.app.study import Workload
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise
 from jaxhier.models.contract import Model
+from jaxhier.runtime.devices import precise
 
 
 def simulated(model: str, groups: int, rng: np.random.Generator, largest: int = 200) -> Model:
@@ -34,7 +34,7 @@ def prepare(load: Workload, seed: int) -> tuple[Callable[[int], Any], Callable[[
     rng = np.random.default_rng(seed)
     if load.work == "batch":
         models = [simulated(load.model, load.groups, rng) for _ in range(load.batch)]
-        worst = lambda batch: max(np.max(grid.errors) for grid, _ in batch.grids)  # noqa: E731
+        worst = lambda batch: max(grids.solutions.errors.max() for grids in batch.grids)  # noqa: E731
         return lambda _: _summarised(jh.fit_many(models)), worst
     model = simulated(load.model, load.groups, rng)
     if load.work == "fit":

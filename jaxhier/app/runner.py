@@ -20,8 +20,8 @@ from jaxhier.app.commands import Job, calibration_document, require_results, run
 from jaxhier.data.datasets import CREDITS
 from jaxhier.errors import InputError
 from jaxhier.escapes import harmless
-from jaxhier.inference.exact import GridPosterior
-from jaxhier.inference.fitting import fit
+from jaxhier.posteriors.fitting import fit
+from jaxhier.posteriors.grid import GridPosterior
 from jaxhier.progress import QUIET_SECONDS
 from jaxhier.report import storage
 from jaxhier.report.batches import describe_batch, documents_of, priors_table, summary_tables

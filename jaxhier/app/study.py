@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from jaxhier import __version__, limits
-from jaxhier.app.config import Device, ModelName, Section, convert
+from jaxhier.app.config import Device, Section, convert
 from jaxhier.errors import InputError
 from jaxhier.progress import show_progress, track
 
@@ -32,7 +32,7 @@ class Workload(Section, frozen=True):
     """One thing to time, on simulated data."""
 
     work: Work
-    model: ModelName = "beta-binomial"
+    model: Literal["beta-binomial", "normal-normal", "gamma-poisson"] = "beta-binomial"
     groups: int = 71
     resolution: int = 512
     replicates: int = 100_000

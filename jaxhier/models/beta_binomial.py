@@ -1,35 +1,27 @@
-"""y_j ~ Binomial(n_j, θ_j), θ_j ~ Beta(α, β), at the point (log(α/β), log(α + β)). BDA3 section 5.3."""
+"""y_j ~ Binomial(n_j, θ_j), θ_j ~ Beta(α, β). BDA3 section 5.3."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
-from jaxhier.errors import ImproperPosteriorError
-from jaxhier.models import default_priors, specs, validation
-from jaxhier.models.contract import Hyper, Model, Point, outer
-from jaxhier.models.priors import PositivePrior, ProportionPrior
+from jaxhier.models.contract import Model, Point, outer
+from jaxhier.models.populations.beta import BetaPopulation, shapes
+from jaxhier.models.validation import Requirement
 from jaxhier.numerics import tally
+from jaxhier.numerics.arrays import Array, select
 from jaxhier.numerics.chebyshev import interpolate_outer
-from jaxhier.numerics.distributions import Beta, Binomial, expit
+from jaxhier.numerics.distributions import Beta, Binomial
 from jaxhier.numerics.inversion import BetaBinomialCounts
 from jaxhier.numerics.loops import largest
 from jaxhier.numerics.special import deviance_term, factorial_rest, stirling_rest
 
-_HYPER = {
-    "logit_mean": Hyper("location"),
-    "log_concentration": Hyper("spread"),
-    "mean": Hyper("location", expit),
-    "concentration": Hyper("spread", np.exp),
-}
 
-
-class BetaBinomial(Model):
+class BetaBinomial(BetaPopulation):
     """Rates: `y` successes in `n` trials for each group.
 
     The default prior is p(α, β) ∝ (α + β)^-2.5, which is uniform on the mean α/(α + β) and on (α + β)^-½. Where
@@ -38,53 +30,27 @@ class BetaBinomial(Model):
     """
 
     name = "beta-binomial"
-    columns: ClassVar[tuple[str, ...]] = ("y", "n")
-    coordinates = ("logit_mean", "log_concentration")
-    effect = Beta
-    counts = True
-    pools_upward = True
+    domains: ClassVar = {"y": "count", "n": "count"}
 
-    n: Any
+    n: Array
 
     def __init__(
         self,
-        y: Any,
-        n: Any,
+        y: ArrayLike,
+        n: ArrayLike,
         *,
         labels: Sequence[Any] | None = None,
         mean_prior: Any = None,
         concentration_prior: Any = None,
     ) -> None:
-        y, n = validation.columns(y=y, n=n)
-        validation.require_counts("y", y)
-        validation.require_counts("n", n)
-        validation.require(y <= n, "y", y, lambda j: f"y = {y[j]:.0f} is above n = {n[j]:.0f}; are they swapped?")
-        priors = specs.parse_all(self.name, mean_prior=mean_prior, concentration_prior=concentration_prior)
-        if priors["mean_prior"] == specs.DEFAULT:
-            priors["mean_prior"] = default_priors.for_proportions(y, n)
-        super().__init__(
-            y=y,
-            n=n,
-            labels=labels,
-            priors=priors,
-            location_prior=ProportionPrior.of(priors["mean_prior"]),
-            spread_prior=PositivePrior.of(priors["concentration_prior"], default_power=-0.5),
-        )
+        super().__init__(y, n, labels=labels, mean_prior=mean_prior, concentration_prior=concentration_prior)
 
-    @property
-    def hyper(self) -> Mapping[str, Hyper]:
-        return _HYPER
+    def requirements(self) -> Iterator[Requirement]:
+        yield from super().requirements()
+        yield self.y <= self.n, "y", lambda j: f"y = {self.y[j]:.0f} is above n = {self.n[j]:.0f}; are they swapped?"
 
-    def centre(self, point: Point) -> Array:
-        """The logit of the population's mean for each group."""
-        return point.location
-
-    def population(self, point: Point) -> Beta:
-        return Beta(_shape(self.centre(point), point.spread), _shape(-self.centre(point), point.spread))
-
-    def conditional(self, point: Point) -> Beta:
-        a, b = self.population(point)
-        return Beta(a + self.y, b + (self.n - self.y))
+    def sufficient(self, y: Array) -> tuple[Array, Array]:
+        return y, self.n - y
 
     def sampling(self, x: Array) -> Binomial:
         return Binomial(self.n, x)
@@ -106,45 +72,15 @@ class BetaBinomial(Model):
         prior = stirling_rest(a) + stirling_rest(b) - stirling_rest(size)
         return factorial_rest(n) - factorial_rest(y) - factorial_rest(failures) + posterior - prior - deviance
 
-    def finite_moments(self) -> Mapping[str, int]:
-        # As α + β → 0 the likelihood falls like (α + β)^K, where K groups have 0 < y < n; as it grows the
-        # likelihood levels off, which leaves the prior's tail.
-        decay = self.spread_prior.decay
-        if not self.spread_prior.proper and not np.count_nonzero(self.y * (self.n - self.y)):
-            raise ImproperPosteriorError(
-                "The posterior is improper: no group has 0 < y < n, so under the default prior nothing keeps the "
-                "concentration from 0. Give it a proper prior, such as concentration_prior = 'log-normal:3,2' "
-                "(--concentration-prior log-normal:3,2)."
-            )
-        return {"concentration": (decay > 1) + (decay > 2)}
-
-    def landmarks(self) -> tuple[float, float, float]:
-        successes, trials = self.y.sum(), self.n.sum()
-        return math.log((successes + 0.5) / (trials - successes + 0.5)), -5.0, math.log(trials + 1) + 3
-
-    def likelihood(self) -> Any:
-        favoured = max(math.exp(min(self.spread_prior.landmark or 0, 100)), self.spread_prior.bounds[0])
-        if (size := tally.size_for(self.n, self._dispersions, favoured)) is None:
-            return super().likelihood()
-        return _Tallies.of(self.y, self.n, lambda counts: tally.tally(counts, size))
-
-    def _dispersions(self) -> np.ndarray:
-        """Moment estimates of 1/(α + β + 1)."""
-        y, n = self.y[self.n > 1], self.n[self.n > 1]
-        mean = np.clip(np.mean(y / n), 1e-300, 1 - 1e-16)
-        return ((y - n * mean) ** 2 / (mean * (1 - mean)) - n) / (n * (n - 1))
+    def compressed(self, terms: int) -> "_Tallies":
+        counts = jnp.stack([self.y, self.n - self.y, self.n])
+        return _Tallies(jax.vmap(lambda each: tally.tally(each, self.weights, terms))(counts))
 
     def likelihood_table(self, locations: Array, spreads: Array) -> Array:
         return _tallied_table(self, locations, spreads)
 
     def predictive(self, effect: Beta) -> BetaBinomialCounts:
         return BetaBinomialCounts(self.n, effect.a, effect.b)
-
-    def own_share(self, point: Point) -> Array:
-        return self.n / (self.n + jnp.exp(point.spread))
-
-    def precisions(self) -> np.ndarray:
-        return self.n
 
     def outcome_moments(self, effect: Beta) -> tuple[Array, Array]:
         return self.n * effect.mean, self.n * effect.variance * (effect.a + effect.b + self.n)
@@ -153,11 +89,11 @@ class BetaBinomial(Model):
 @jax.custom_jvp
 def _tallied_table(model: BetaBinomial, locations: Array, spreads: Array) -> Array:
     size, n = 96, jnp.asarray(model.n)
-    tallies = _Tallies.of(model.y, n, lambda counts: tally.traced_tally(counts, size))
+    tallies = model.compressed(size)
     # Either way each group may err by 1e-10: rounding costs a tally about 1e-15 · min(α + β, n).
     precise = (jnp.minimum(n, jnp.exp(spreads.max())).mean() <= 1e5) & (n.max() <= tally.largest_count(size))
     precise = ~largest(~precise)
-    tables = partial(outer, tallies, cost=size), partial(Model.likelihood_table, model)
+    tables = partial(outer, tallies.log_likelihood, cost=size), partial(Model.likelihood_table, model)
     table = partial(jax.lax.cond, precise, *tables)
     return interpolate_outer(table, locations, spreads, jnp.where(precise, jnp.inf, 1e4 * len(model)))
 
@@ -172,21 +108,12 @@ def _plain_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return jax.jvp(plain, primals, tangents)
 
 
-def _shape(logit_share: Array, log_concentration: Array) -> Array:
-    return jnp.maximum(jnp.exp(log_concentration) * jax.nn.sigmoid(logit_share), 1e-280)
-
-
 class _Tallies(NamedTuple):
     """log p(y | α, β) = T(α, y) + T(β, n − y) − T(α + β, n), where T(a, k) = log Γ(a + k)/(Γ(a) k!)."""
 
-    successes: tally.Tally
-    failures: tally.Tally
-    trials: tally.Tally
+    stacked: tally.Tally  # of the successes, the failures and the trials
 
-    @classmethod
-    def of(cls, y: Any, n: Any, count: Callable[[Any], tally.Tally]) -> "_Tallies":
-        return cls(count(y), count(n - y), count(n))
-
-    def __call__(self, point: Point) -> Array:
-        a, b = _shape(point.location, point.spread), _shape(-point.location, point.spread)
-        return self.successes(a) + self.failures(b) - self.trials(jnp.exp(point.spread))
+    def log_likelihood(self, point: Point) -> Array:
+        outcomes = shapes(point.location * np.array([1.0, -1.0]), point.spread).a
+        both = jax.vmap(tally.Tally.__call__)(select(self.stacked, slice(2)), outcomes)
+        return both[0] + both[1] - select(self.stacked, 2)(jnp.exp(point.spread))

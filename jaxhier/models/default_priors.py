@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhier.models.specs import UNIFORM_PROPORTION, Spec
+from jaxhier.numerics.arrays import Array
 
 _HEADROOM = 10
 
 
-def for_proportions(y: Any, n: Any) -> Spec:
+def for_proportions(y: Array, n: Array) -> Spec:
     """beta:1,1, as in BDA3, unless successes are rarer than 1 in 10 (beta:1,b) or failures are (beta:a,1)."""
     trials = n.sum() + 2
     if isinstance(y, np.ndarray) and 1 <= _HEADROOM * (y.sum() + 1) / trials <= _HEADROOM - 1:
@@ -25,12 +26,12 @@ def for_proportions(y: Any, n: Any) -> Spec:
     return Spec("beta", (_rounded(a, 3), _rounded(b, 3)))
 
 
-def for_event_rates(y: Any, exposure: Any) -> Spec:
+def for_event_rates(y: Array, exposure: Array) -> Spec:
     """The limit of that for rare events. Seven digits keep a change of units within the grid's own error."""
     return Spec("exponential", (_rounded(1 / (_HEADROOM * observed_rate(y, exposure, exposure.sum())), 7),))
 
 
-def observed_rate(count: Any, size: Any, total: Any) -> Any:
+def observed_rate(count: Array, size: Array, total: Array) -> Any:
     """The mean of the groups' rates or, if it is larger, the pooled rate with one more event, which is never 0."""
     empty = size == 0
     return _larger((count / (size + empty)).sum() / _larger(1, len(size) - empty.sum()), (count.sum() + 1) / total)

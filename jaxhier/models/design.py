@@ -13,6 +13,7 @@ from jaxhier.data.notation import missing_level, missing_levels
 from jaxhier.data.times import Time, from_days, kind_of_time, to_days
 from jaxhier.errors import InputError, RowError, require_rows
 from jaxhier.models import validation
+from jaxhier.numerics.arrays import is_traced, namespace
 
 
 class Level(str):
@@ -41,13 +42,13 @@ class Design(NamedTuple):
         limits.require("covariates", sum(1 if found is None else len(found) - 1 for found in levels.values()), 1)
         times = {name: kind for name, values in columns.items() if (kind := kind_of_time(values))}
         raw = cls(levels, np.zeros(1), np.ones(1), times).matrix(covariates)
-        centre, scale = raw.mean(axis=0), np.where(np.ptp(raw, axis=0) > 0, raw.std(axis=0), 1.0)
-        centre[0] = 0
-        design = cls(levels, centre, scale, times)
+        xp = namespace(raw)
+        centre, scale = raw.mean(axis=0), xp.where(xp.ptp(raw, axis=0) > 0, raw.var(axis=0), 1.0) ** 0.5
+        design = cls(levels, xp.append(0.0, centre[1:]), scale, times)
         if len(set(design.names)) < len(design.names):
             raise InputError("A covariate may not be called 'intercept'; rename it.")
-        if size >= len(centre):
-            design._refuse_collinear((raw - centre) / scale)
+        if size >= len(centre) and xp is np:
+            design._refuse_collinear((raw - design.centre) / scale)
         return design
 
     @property
@@ -62,9 +63,8 @@ class Design(NamedTuple):
     @property
     def to_user(self) -> np.ndarray:
         """The matrix that takes coefficients of the standardised columns to those of the user's."""
-        matrix = np.diag(1 / self.scale)
-        matrix[0] -= self.centre / self.scale
-        return matrix
+        identity = np.eye(len(self.scale))
+        return (identity - identity[:, :1] * self.centre) / self.scale
 
     def matrix(self, covariates: Any) -> np.ndarray:
         """The standardised design matrix of some covariates, with shape (rows, coefficients)."""
@@ -81,7 +81,8 @@ class Design(NamedTuple):
             coded += [texts == level for level in found[1:]]
         if len({len(column) for column in coded} - {1}) > 1:
             raise InputError("The covariates must have equal lengths, or be single values.")
-        return (np.column_stack(np.broadcast_arrays(1.0, *coded)) - self.centre) / self.scale
+        xp = namespace(*coded)
+        return (xp.column_stack(xp.broadcast_arrays(1.0, *coded)) - self.centre) / self.scale
 
     def covariates(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
         """The inverse of `matrix`."""
@@ -133,6 +134,8 @@ def _numbers(name: str, values: np.ndarray, kind: Time | None) -> np.ndarray:
 
 
 def _cells(values: Any) -> np.ndarray:
+    if is_traced(values):
+        return values
     if is_categorical(values):
         return np.array([value if is_absent(value) else str(value) for value in values], object)
     array = np.atleast_1d(values)

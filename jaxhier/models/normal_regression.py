@@ -1,20 +1,18 @@
 """Meta-regression: y_j ~ N(θ_j, se_j²), θ_j ~ N(x_j · β, τ²). Given τ, β integrates analytically."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 
-from jaxhier.errors import ImproperPosteriorError
-from jaxhier.models import specs
-from jaxhier.models.contract import Hyper, Point
+from jaxhier.models.contract import Hyper, Impropriety, Point
 from jaxhier.models.normal_normal import NormalNormal
 from jaxhier.models.priors import NormalPrior
 from jaxhier.models.regression import Regression, coefficient_key
-from jaxhier.numerics.distributions import Normal
+from jaxhier.numerics.arrays import Array, namespace, root
 from jaxhier.numerics.special import HALF_LOG_2PI
 
 
@@ -28,57 +26,66 @@ class NormalRegression(Regression, NormalNormal):
     columns = ("y", "se", "x")
 
     def __init__(
-        self, y: Any, se: Any = None, *, covariates: Any, coefficient_prior: Any = None, **others: Any
+        self,
+        y: ArrayLike,
+        se: ArrayLike | None = None,
+        *,
+        covariates: Any,
+        coefficient_prior: Any = None,
+        **others: Any,
     ) -> None:
         NormalNormal.__init__(self, y, se, **others)
-        self._add_design(covariates, y)
-        slopes = specs.parse_all(self.name, coefficient_prior=coefficient_prior)
-        each = [self.location_prior] + [NormalPrior.of(slopes["coefficient_prior"])] * (self.x.shape[1] - 1)
-        vars(self).update(priors={**(self.priors or {}), **slopes}, location_prior=NormalPrior(*np.array(each).T))
+        slope = self._add_design(covariates, y, coefficient_prior)
+        each = [self.location_prior] + [slope] * (self.x.shape[1] - 1)
+        vars(self).update(location_prior=NormalPrior(*namespace(*self.location_prior, *slope).array(each).T))
 
     @property
     def hyper(self) -> Mapping[str, Hyper]:
         return self._with_coefficients(super().hyper)
 
-    def centre(self, point: Point) -> Normal:
-        return self._linear(self.x, point)
-
     def log_prior(self, point: Point) -> Array:
         log_jacobian = jnp.sum(jnp.log(jnp.diagonal(self.to_user)))
         return self.location_prior(self.to_user @ point.location) + log_jacobian + self.spread_prior(point.spread)
 
-    def collapse(self, spread: Array, weights: Array) -> tuple[Array, Point]:
+    def collapse(self, spread: Array) -> tuple[Array, Point]:
         # Least squares by QR, with the priors as extra rows. Normal equations would square the range of se.
-        prior, origin = self.location_prior, jnp.zeros(self.x.shape[1]).at[0].set(self.y[0])
-        scale = jnp.sqrt(weights) / jnp.sqrt(self.se**2 + jnp.exp(2 * spread))
-        prior_scale = jnp.sqrt(prior.precision)
+        prior, identity = self.location_prior, np.eye(self.x.shape[1])
+        origin, prior_scale = identity[0] * self.y[0], root(prior.precision)
+        scale = root(self.weights) / jnp.sqrt(self.se**2 + jnp.exp(2 * spread))
         q, r = jnp.linalg.qr(jnp.vstack([prior_scale[:, None] * self.to_user, scale[:, None] * self.x]))
         response = jnp.append(prior_scale * (prior.mean - self.to_user @ origin), scale * (self.y - self.y[0]))
-        root = jnp.linalg.inv(r)
-        shift = root @ (response @ q)
-        centred = self.replace(y=self.y - self.y[0])
-        log_peak = jnp.sum(weights * centred.log_marginal(Point(shift, spread))) + self.log_prior(
-            Point(origin + shift, spread)
-        )
-        return log_peak + jnp.sum(HALF_LOG_2PI - jnp.log(jnp.abs(jnp.diagonal(r)))), Point(origin + shift, spread, root)
+        inverse = solve_triangular(r, identity)
+        shift, centred = inverse @ (response @ q), self.replace(y=self.y - self.y[0])
+        # With a positive diagonal, the root changes smoothly with τ and the data.
+        point = Point(origin + shift, spread, inverse * jnp.sign(jnp.diagonal(r)))
+        log_peak = jnp.sum(self.weights * centred.log_marginal(Point(shift, spread))) + self.log_prior(point)
+        return log_peak + jnp.sum(HALF_LOG_2PI + jnp.log(jnp.diagonal(point.root))), point
 
     def _first_covariance(self, point: Point) -> Array:
         return self.x @ (point.root @ point.root[0]) if jnp.ndim(point.root) else jnp.zeros(())
 
-    def _flat_coefficients(self) -> list[str]:
-        flat = self.location_prior.precision == 0
-        names = [name for name, is_flat in zip(self.coding.names, flat, strict=True) if is_flat]
-        columns = self.x[:, flat] if flat[0] else (self.x + self.coding.centre / self.coding.scale)[:, flat]
-        if names and np.linalg.matrix_rank(columns) < len(names):
-            raise ImproperPosteriorError(
-                f"The posterior is improper: {len(self)} groups are too few, or too alike, to determine the "
-                f"coefficients {', '.join(names)} under flat priors. Drop a covariate, or give them a normal prior "
-                "such as coefficient_prior = 'normal:0,1' (--coefficient-prior normal:0,1)."
-            )
-        return [coefficient_key(name) for name in names]
+    def flat_coefficients(self) -> dict[str, Array]:
+        return dict(zip(map(coefficient_key, self.coefficient_names), self.location_prior.precision == 0, strict=True))
 
-    def landmarks(self) -> tuple[Any, float, float]:
-        prior = self.location_prior
-        expected = self.x @ np.linalg.solve(self.to_user, prior.mean) if prior.precision.any() else self.y
-        widest = max(self.se.max(), np.ptp(self.y), np.abs(self.y - expected).max())
-        return np.eye(self.x.shape[1])[0] * self.y[0], math.log(self.se.min()) - 2, math.log(widest) + 1
+    def improprieties(self) -> Iterator[Impropriety]:
+        has_prior = self.location_prior.precision > 0
+        yield (
+            self.undetermined(self.weights > 0, has_prior),
+            lambda: (
+                f"The posterior is improper: {len(self)} groups are too few, or too alike, to determine the "
+                f"coefficients {', '.join(np.array(self.coefficient_names)[~has_prior])} under flat priors. Drop a "
+                "covariate, or give them a normal prior such as coefficient_prior = 'normal:0,1' "
+                "(--coefficient-prior normal:0,1)."
+            ),
+        )
+        yield from super().improprieties()
+
+    def landmarks(self) -> tuple[Array, Array, Array]:
+        xp, prior = namespace(self.y, self.location_prior.mean), self.location_prior
+        # `to_user` is diagonal but for its first row.
+        slopes = prior.mean[1:] / xp.diagonal(self.to_user)[1:]
+        expected = prior.mean[0] + (self.x[:, 1:] - self.to_user[0, 1:]) @ slopes
+        widest = xp.maximum(
+            xp.maximum(self.se.max(), xp.ptp(self.y)), abs(self.y - expected).max() * prior.precision.any()
+        )
+        return np.eye(self.x.shape[1])[0] * self.y[0], xp.log(self.se.min()) - 2, xp.log(widest) + 1

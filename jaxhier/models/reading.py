@@ -1,6 +1,5 @@
 """From a user's table to a model."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,26 +10,11 @@ from jaxhier.data import effects, repeats
 from jaxhier.data.covariates import Covariates, Term
 from jaxhier.data.summaries import Summaries
 from jaxhier.data.tables import Table, read_table
-from jaxhier.errors import InputError, require_known
-from jaxhier.models import specs
+from jaxhier.errors import InputError
+from jaxhier.models import catalogue, specs
 from jaxhier.models.contract import Model
 
-_CLASSES = {  # without covariates, and with them
-    "beta-binomial": ("beta_binomial.BetaBinomial", "beta_regression.BetaRegression"),
-    "normal-normal": ("normal_normal.NormalNormal", "normal_regression.NormalRegression"),
-    "gamma-poisson": ("gamma_poisson.GammaPoisson", None),
-}
 _UNCERTAINTIES = ("se", "variance", "margin")
-
-
-def model_class(model: str | type[Model], covariates: bool = False) -> type[Model]:
-    if not isinstance(model, str):
-        return model
-    require_known("model", model, _CLASSES)
-    if (path := _CLASSES[model][covariates]) is None:
-        raise InputError(f"{model} takes no covariates.")
-    module, name = path.split(".")
-    return getattr(importlib.import_module(f"jaxhier.models.{module}"), name)
 
 
 class Reader:
@@ -58,12 +42,15 @@ class Reader:
     ) -> None:
         terms = list(map(Term.of, [covariates] if isinstance(covariates, str) else covariates or ()))
         columns = {name.strip().lower(): header for name, header in (columns or {}).items()}
-        self.kind = model_class(model, bool(terms))
+        self.kind = catalogue.model_class(model, bool(terms))
         self.measure, self.by, self.sigma = None if measure is None else effects.measure_key(measure), by, sigma
         self.independent, self.sum, self.keep_totals = independent, sum, keep_totals
         self._summaries: Summaries | None = None
-        self.estimates = "se" in self.kind.columns
-        self.options = dict(specs.parse_all(model, **priors)) if isinstance(model, str) else priors
+        self.estimates = self.kind.takes_variances
+        self.options = priors
+        if isinstance(model, str):  # so that a bad prior is one error, not one for each data set
+            given = {name: prior for name, prior in priors.items() if prior is not None}
+            self.options = dict(specs.parse_all(self.kind.name, catalogue.entry(model).priors, given))
         if "coefficient_prior" in priors and not terms:
             raise InputError("coefficient_prior needs covariates.")
 
@@ -79,7 +66,7 @@ class Reader:
         if sigma is not None and terms:
             raise InputError("sigma and covariates cannot be used together: reduce the observations to means first.")
 
-        self.values = [name for name in self.kind.columns if name != "x"]
+        self.values = list(self.kind.domains)
         if self.estimates:
             self.values = list(effects.MEASURES[self.measure].columns) if self.measure else ["y", *_UNCERTAINTIES]
         self.countable = self.kind.counts or "events_t" in self.values

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from jaxhier.errors import InputError, require_known
-from jaxhier.models import validation
+from jaxhier.models import specs, validation
 from jaxhier.models.contract import Hyper, Model, Point
 from jaxhier.models.design import Design
+from jaxhier.models.priors import NormalPrior
+from jaxhier.numerics.arrays import Array, namespace
 from jaxhier.numerics.distributions import Normal
 
 
@@ -26,50 +28,71 @@ class Regression(Model):
     hyperparameters and the new group are reported.
     """
 
-    x: Any
-    to_user: Any
-    reported: Any  # the linear functions of the location that `coefficients` gives
+    x: Array
+    to_user: Array  # takes the location to the coefficients of the user's covariates
 
-    def _add_design(self, covariates: Any, y: Any) -> None:
+    def _add_design(self, covariates: Any, y: Any, coefficient_prior: Any) -> NormalPrior:
+        """Store the covariates, and give the prior of each coefficient but the intercept."""
         design = Design.of(covariates, len(self))
         validation.require_aligned({"y": y} | {f"the covariate {name!r}": each for name, each in covariates.items()})
-        reported = np.vstack([np.eye(len(design.names))[0], design.to_user])
-        vars(self).update(design=design, x=design.matrix(covariates), to_user=design.to_user, reported=reported)
+        slopes = specs.parse_all(self.name, specs.COEFFICIENTS, {"coefficient_prior": coefficient_prior})
+        vars(self).update(design=design, x=design.matrix(covariates), to_user=design.to_user)
+        vars(self).update(coefficient_names=tuple(design.names), priors={**(self.priors or {}), **slopes})
+        return NormalPrior.of(slopes["coefficient_prior"])
 
     @property
     def coding(self) -> Design:
-        assert self.design is not None, "a model that has been through JAX keeps only its numbers"
+        if self.design is None:
+            raise InputError("A model that has been through JAX has only its covariates' numbers. Build it again.")
         return self.design
 
+    @property
+    def valid(self) -> Array:
+        return super().valid & namespace(self.x).isfinite(self.x).all(axis=-1)
+
     def _with_coefficients(self, hyper: Mapping[str, Hyper]) -> Mapping[str, Hyper]:
-        added = enumerate(self.coding.names, start=1)
-        return {
-            **hyper,
-            **{coefficient_key(name): Hyper("location", coefficient=index) for index, name in added},
-        }
+        added = enumerate(self.coefficient_names, start=1)
+        return {**hyper, **{coefficient_key(name): Hyper("location", coefficient=index) for index, name in added}}
+
+    def centre(self, point: Point) -> Normal:
+        mean = self.x @ point.location
+        if jnp.ndim(point.root) == 0:
+            return Normal(mean, jnp.zeros_like(mean))
+        return Normal(mean, jnp.linalg.norm(self.x @ point.root, axis=-1))
+
+    def centres(self, locations: Array) -> Array:
+        return locations @ self.x.T
 
     def point(self, location: Array, spread: Array) -> Point:
-        return Point(jnp.linalg.solve(self.to_user, location), spread)
+        return Point(solve_triangular(self.to_user, location), spread)
 
-    def coefficients(self, point: Point) -> Normal:
-        return self._linear(self.reported, point)
+    def named(self, points: Point) -> dict[str, np.ndarray]:
+        coefficients = np.moveaxis(points.location @ self.to_user.T, -1, 0)
+        return dict(zip(self.coefficient_names, coefficients, strict=True)) | {self.coordinates[1]: points.spread}
 
-    @staticmethod
-    def _linear(weights: Array, point: Point) -> Normal:
-        mean = weights @ point.location
-        exact = jnp.ndim(point.root) == 0
-        return Normal(mean, jnp.zeros_like(mean) if exact else jnp.linalg.norm(weights @ point.root, axis=-1))
+    def at(self, x: Array) -> Self:
+        """New groups with these rows of the standardised design."""
+        return self.take(np.zeros(len(x), int), labelled=False).replace(x=x, weights=np.zeros(len(x)))
 
-    def new_group(self) -> Self:
-        return self.at(np.eye(self.x.shape[1])[:1])
+    def unobserved(self) -> dict[str, np.ndarray]:
+        return super().unobserved() | {"x": np.eye(self.x.shape[-1])[0]}
 
-    def at(self, x: np.ndarray) -> Self:
-        """Stand-in groups with these rows of the standardised design."""
-        return self.take(np.zeros(len(x), int), labelled=False).replace(x=x)
+    def coefficients(self) -> Self:
+        return self.new_group().followed_by(self.at(self.to_user))
+
+    def leverages(self, weights: Array) -> Array:
+        return np.sum(np.linalg.qr(np.sqrt(weights)[:, None] * self.x)[0] ** 2, axis=1)
+
+    def undetermined(self, groups: Array, has_prior: Array) -> Array:
+        """Whether these groups, and the priors that some of the user's coefficients have, leave a direction free."""
+        xp = namespace(self.x, groups, has_prior)
+        priors = has_prior[:, None] * self.to_user / xp.diagonal(self.to_user)[:, None]
+        triangle = xp.linalg.qr(xp.vstack([priors, groups[:, None] * self.x]), mode="r")
+        return abs(xp.diagonal(triangle)).min() < 1e-9
 
     def contrast_rows(self, weights: Mapping[str, float]) -> np.ndarray:
         """Σ weight · coefficient as a linear function of the location."""
-        names = self.coding.names
+        names = self.coefficient_names
         for name in weights:
             require_known("coefficient", name, names)
         row = np.array([[weights.get(name, 0.0) for name in names]], float)

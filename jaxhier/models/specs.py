@@ -41,7 +41,7 @@ _NUMPYRO = {
 
 class Spec(NamedTuple):
     family: str  # a key of PARAMETERS, or "custom"
-    numbers: tuple[float, ...] = ()
+    numbers: tuple[Any, ...] = ()  # floats, unless JAX is tracing them
     custom: Any = None  # any other NumPyro distribution
 
     def __str__(self) -> str:
@@ -49,6 +49,16 @@ class Spec(NamedTuple):
             return type(self.custom).__name__
         numbers = ",".join(repr(number).removesuffix(".0") for number in self.numbers)
         return f"{self.family}:{numbers}" if numbers else self.family
+
+    @property
+    def traced(self) -> bool:
+        return not all(isinstance(number, float | int) for number in self.numbers)
+
+    def concrete(self) -> "Spec":
+        """With a float for each number that is not being traced."""
+        from jaxhier.numerics.arrays import is_traced  # only a NumPyro prior comes here, so JAX is loaded
+
+        return self._replace(numbers=tuple(x.astype(float) if is_traced(x) else float(x) for x in self.numbers))
 
     @property
     def proper(self) -> bool:
@@ -67,7 +77,6 @@ class Spec(NamedTuple):
         return getattr(dist, _NUMPYRO[self.family][0])(*self.numbers)
 
 
-DEFAULT = Spec("default")
 UNIFORM_PROPORTION = Spec("beta", (1.0, 1.0))
 
 
@@ -76,13 +85,33 @@ def spelled(priors: Mapping[str, str]) -> str:
     return ", ".join(f"{name} = {prior}" for name, prior in priors.items())
 
 
+def rounded(value: float, digits: int = 2) -> str:
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
+def scaled(template: str, scale: float, *factors: float) -> list[str]:
+    return [template.format(rounded(scale * factor)) for factor in factors]
+
+
+def scales_about(scale: float) -> list[str]:
+    """Priors in common use for a standard deviation of about this size."""
+    return [
+        *scaled("half-normal:{}", scale, 1, 0.125, 0.25, 0.5, 2, 4),
+        *scaled("half-cauchy:{}", scale, 0.25, 0.5, 1, 2),
+        *scaled("half-t:4,{}", scale, 0.5, 1),
+        *scaled("exponential:{}", 1 / scale, 2, 1),
+        *scaled("uniform:0,{}", scale, 4),
+        f"log-normal:{math.log(scale / 2):.1f},1",
+    ]
+
+
 def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
     """The Spec of a string or a NumPyro distribution. `None` gives the first of `families`."""
     if prior is None or isinstance(prior, Spec):
         spec = prior or Spec(next(iter(families)))
     else:
         spec = _read(prior, name) if isinstance(prior, str) else _recognise(prior, name)
-    if "beta" in families and spec in (Spec("uniform"), Spec("uniform", (0.0, 1.0))):
+    if "beta" in families and not spec.traced and spec in (Spec("uniform"), Spec("uniform", (0.0, 1.0))):
         spec = UNIFORM_PROPORTION
     elif spec == Spec("uniform"):
         spec = Spec("flat")
@@ -90,7 +119,7 @@ def parse(prior: Any, name: str, families: Collection[str]) -> Spec:
         choices = ", ".join(_usage(family) for family in families if family != "custom")
         hint = " A wide uniform is the same as flat." * (spec.family == "uniform" and "flat" in families)
         raise InputError(f"{name}: {str(spec)!r} is not a prior for this parameter. Choose from: {choices}.{hint}")
-    if spec.custom is None:
+    if spec.custom is None and not spec.traced:
         _check_numbers(spec, name)
     return spec
 
@@ -112,7 +141,7 @@ def _recognise(prior: Any, name: str) -> Spec:
         raise InputError(f"{name} must be a string like 'half-normal:0.5' or one scalar NumPyro distribution.")
     for family, (title, *attributes) in _NUMPYRO.items():
         if type(prior).__name__ == title and type(prior).__module__.startswith("numpyro."):
-            return Spec(family, tuple(float(getattr(prior, attribute)) for attribute in attributes))
+            return Spec(family, tuple(getattr(prior, attribute) for attribute in attributes)).concrete()
     return Spec("custom", custom=prior)
 
 
@@ -129,32 +158,20 @@ def _check_numbers(spec: Spec, name: str) -> None:
         raise InputError(f"{name}: the low end of {str(spec)!r} must be below the high end.")
 
 
-# For each model, its prior arguments and their families, the default first.
+# For each population, its prior arguments and their families: the location's, then the spread's.
+Families = Mapping[str, tuple[str, ...]]
 _SPREAD = (*POSITIVE, "custom")
-_NORMAL = {
-    "mu_prior": ("flat", "normal"),
-    "tau_prior": ("flat", *_SPREAD),
-    "coefficient_prior": ("flat", "normal"),
-}
-_BETA = {
-    "mean_prior": ("default", "beta", "logit-normal"),
-    "concentration_prior": ("default", *_SPREAD),
-    "coefficient_prior": ("flat", "normal"),
-}
-_GAMMA = {
+NORMAL: Families = {"mu_prior": ("flat", "normal"), "tau_prior": ("flat", *_SPREAD)}
+BETA: Families = {"mean_prior": ("default", "beta", "logit-normal"), "concentration_prior": ("default", *_SPREAD)}
+GAMMA: Families = {
     "mean_prior": ("default", "log-flat", "log-normal", "gamma", "exponential", "half-normal"),
     "cv_prior": _SPREAD,
 }
-FAMILIES: dict[str, dict[str, tuple[str, ...]]] = {
-    "beta-binomial": _BETA,
-    "normal-normal": _NORMAL,
-    "gamma-poisson": _GAMMA,
-}
+COEFFICIENTS: Families = {"coefficient_prior": ("flat", "normal")}
 
 
-def parse_all(model: str, **priors: Any) -> dict[str, Spec]:
-    """The Specs of a bundled model's prior arguments."""
-    families = FAMILIES[model]
+def parse_all(model: str, families: Families, priors: Mapping[str, Any]) -> dict[str, Spec]:
+    """The Specs of a model's prior arguments."""
     for name in priors.keys() - families.keys():
         raise InputError(f"{model} has no {name}. Its priors are: {', '.join(families)}.")
     return {

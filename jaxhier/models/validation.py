@@ -1,23 +1,24 @@
 """Checks on a model's columns. Each failure names the row and the column."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxhier.data.arrays import floats
 from jaxhier.errors import InputError, require_rows
+from jaxhier.numerics.arrays import Array, is_traced
 
-LARGEST_COUNT = 1e15
+Domain = Literal["real", "positive", "count"]
+# Where it holds, the column to blame, and the problem: a template for the value, or a function of the row.
+Requirement = tuple[Array, str, str | Callable[[int], str]]
 
 
-def columns(**named: Any) -> list[Any]:
+def columns(**named: Any) -> list[Array]:
     """Finite float64 copies of equally long columns. A scalar after the first stands for every group."""
-    for values in named.values():
-        if type(values) is not np.ndarray and isinstance(values, jax.core.Tracer):
-            return list(jnp.broadcast_arrays(*(jnp.asarray(values, float) for values in named.values())))
+    if any(map(is_traced, named.values())):
+        return list(jnp.broadcast_arrays(*(jnp.array(values, float, ndmin=1) for values in named.values())))
     require_aligned(named)
     first, *_ = named
     arrays = [floats(name, values) for name, values in named.items()]
@@ -32,9 +33,9 @@ def columns(**named: Any) -> list[Any]:
             raise InputError(f"{name} must hold one number for each group, but has shape {array.shape}.")
         if len(array) != size:
             raise InputError(f"{first} has {size} values but {name} has {len(array)}.")
-        require(np.isfinite(array), name, array, "the value is missing or not finite ({})")
+        require_rows(np.isfinite(array), name, array, "the value is missing or not finite ({})")
         array.setflags(write=False)
-    return arrays
+    return list(arrays)
 
 
 def require_aligned(named: Mapping[str, Any]) -> None:
@@ -45,39 +46,22 @@ def require_aligned(named: Mapping[str, Any]) -> None:
             raise InputError(f"{indexes[0][0]} and {name} list their rows in different orders. Sort them alike.")
 
 
-def require(holds: Any, name: str, values: Any, problem: str | Callable[[int], str]) -> None:
-    """`require_rows`, unless the values are being traced."""
-    if type(holds) is np.ndarray or not isinstance(holds, jax.core.Tracer):
-        require_rows(holds, name, values, problem)
+def within(domain: Domain, name: str, values: Array) -> Iterator[Requirement]:
+    if domain == "real":
+        yield (values >= -1e50) & (values <= 1e50), name, "{} is beyond the limit of 1e50"
+    elif domain == "positive":
+        yield values > 0, name, "must be positive, but is {}"
+        yield (values >= 1e-50) & (values <= 1e50), name, "{} is outside the limits of 1e-50 to 1e50"
+    else:
+        yield values >= 0, name, "a count cannot be negative, but this is {}"
+        yield values % 1 == 0, name, "{} is not a whole number; give counts, not proportions or rates"
+        yield values <= 1e15, name, "{} is above the limit of 1e15"
 
 
-def require_within(name: str, values: Any, low: float, high: float, problem: str) -> None:
-    if not _within(values, low, high):
-        require((low <= values) & (values <= high), name, values, problem)
-
-
-def require_counts(name: str, values: Any) -> None:
-    require_within(name, values, 0, np.inf, "a count cannot be negative, but this is {}")
-    require(values % 1 == 0, name, values, "{} is not a whole number; give counts, not proportions or rates")
-    require_within(name, values, 0, LARGEST_COUNT, "{} is above the limit of 1e15")
-
-
-def require_scale(name: str, values: Any) -> None:
-    if not _within(values, 1e-50, 1e50):
-        require(values > 0, name, values, "must be positive, but is {}")
-        require_within(name, values, 1e-50, 1e50, "{} is outside the limits of 1e-50 to 1e50")
-
-
-def _within(values: Any, low: float, high: float) -> bool:
-    if type(values) is not np.ndarray or not values.size:
-        return False
-    least, most = ends(values)
-    return low <= least and most <= high
-
-
-def ends(values: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest. For a small data set, `min` and `max` take several times as long."""
-    return values.item(values.argmin()), values.item(values.argmax())
+def enforce(requirements: Iterable[Requirement], data: Mapping[str, Array]) -> None:
+    """Raise for the first that fails."""
+    for holds, name, problem in requirements:
+        require_rows(holds, name, data[name], problem)
 
 
 def labels(names: Sequence[Any] | None, size: int) -> np.ndarray | None:

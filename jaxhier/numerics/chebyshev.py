@@ -2,57 +2,64 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
-from jaxhier.numerics.loops import breadth, largest
+from jaxhier.numerics.arrays import Array, namespace
+from jaxhier.numerics.loops import breadth, chunked_map, largest
 
-CHUNK = 4096  # values whose basis is held at once
-PANEL_NODES = 16
+_CHUNK = 512  # values whose basis is held at once
 _MOST_NODES = 128
 
 
-def reach(count: int) -> float:
-    """The widest interval on which `count` nodes give such a function to about 1e-14."""
-    return 2 * math.pi / math.sinh(32 / count)
+def reach(count: int, digits: float = 14) -> float:
+    """The widest interval on which `count` nodes give such a function to about so many digits."""
+    return 2 * math.pi / math.sinh(digits * math.log(10) / count)
 
 
-def nodes(low: Any, high: Any, count: Any, size: int = 0, xp: Any = np) -> tuple[Any, Any]:
+def nodes(low: Array | float, high: Array | float, count: Array | int, size: int) -> tuple[Array, Array]:
     """`count` Chebyshev nodes and their barycentric weights. Any more, up to `size`, have no weight."""
-    steps = np.arange(size or count)
+    steps, xp = np.arange(size), namespace(count)
     angles = np.pi * (steps + 0.5) / count
     return (low + high) / 2 + (high - low) / 2 * xp.cos(angles), (-1.0) ** steps * xp.sin(angles) * (steps < count)
 
 
-def basis(x: Any, at: Any, weights: Any, xp: Any) -> Any:
-    """The Lagrange polynomials of some `nodes`, evaluated at x: shape (len(x), len(at))."""
-    gap = x[:, None] - at
-    terms = weights / xp.where(gap == 0, 1e-100, gap)
-    return terms / terms.sum(axis=1, keepdims=True)
+def basis(x: Array, at: Array, weights: Array) -> Array:
+    """The Lagrange polynomials of some `nodes`, evaluated at x: shape (len(at), len(x))."""
+    gap = x - at[:, None]
+    terms = weights[:, None] / jnp.where(gap == 0, 1e-100, gap)
+    return terms / terms.sum(axis=0)
 
 
-def gather(x: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes, and weights on the last axis, that give Σ_j weights_j f(x_j) for any such f. x spans `reach` at most."""
-    at, barycentric = nodes(x.min(), x.max() + 1e-3, count)
-    chunks = (slice(start, start + CHUNK) for start in range(0, len(x), CHUNK))
-    return at, np.sum([weights[..., chunk] @ basis(x[chunk], at, barycentric, np) for chunk in chunks], axis=0)
+def gather(x: Array, weights: Array, count: int, panels: int = 1) -> tuple[Array, Array]:
+    """At most `count` nodes, and weights on the last axis, that give Σ_j weights_j f(x_j) for any such f.
 
-
-def panels(x: np.ndarray) -> list[np.ndarray]:
-    """The indices of x in each of the short intervals that `PANEL_NODES` serve.
-
-    Across one of them e^x changes little, so a sum that `gather` makes of it has no terms that cancel.
+    The nodes are shared among `panels` equal intervals, so that where f is small it errs little. If x spans too
+    much for even eight digits, they are NaN.
     """
-    panel = ((x - x.min()) / reach(PANEL_NODES)).astype(np.int16)
-    order, sizes = panel.argsort(kind="stable"), np.bincount(panel)
-    return np.split(order, sizes[sizes > 0].cumsum()[:-1])
+    if len(x) <= count:
+        return x, weights
+    low, length, order = x.min(), (jnp.ptp(x) + 1e-3) / panels, count // panels
+    at, barycentric = nodes(0.0, 1.0, order, order)
+
+    def add_up(chunk: tuple[Array, Array]) -> Array:
+        panel, place = jnp.divmod(chunk[0], 1.0)
+        return (chunk[1][..., None, :] * (panel == np.arange(panels)[:, None])) @ basis(place, at, barycentric).T
+
+    def in_chunks(values: Array) -> Array:
+        size = min(len(x), _CHUNK)
+        whole = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -len(x) % size)])
+        return jnp.moveaxis(whole.reshape(*values.shape[:-1], -1, size), -2, 0)
+
+    sums = chunked_map(add_up, (in_chunks((x - low) / length), in_chunks(weights)), _CHUNK * count).sum(axis=0)
+    length = jnp.where(length <= reach(order, 8), length, jnp.nan)
+    return low + length * (np.arange(panels)[:, None] + at).ravel(), sums.reshape(*weights.shape[:-1], -1)
 
 
-def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, second: Array, widest: Any) -> Array:
+def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, second: Array, widest: ArrayLike) -> Array:
     """`table(first, second)`, from a small table on Chebyshev nodes wherever the axes are short enough.
 
     That errs by about 1e-14 of the range of the table's values, and is done only if the range is within `widest`.
@@ -64,8 +71,8 @@ def interpolate_outer(table: Callable[[Array, Array], Array], first: Array, seco
     def thin(axis: Array) -> tuple[Array, Array, Array]:
         low, high = (jax.lax.stop_gradient(end) for end in (axis.min() - 0.01, axis.max() + 0.01))
         count = largest(side * jnp.ceil(32 / jnp.arcsinh(2 * math.pi / (high - low)) / side))
-        at, weights = nodes(low, high, count, _MOST_NODES, jnp)
-        return at.reshape(-1, side), count, basis(axis, at, weights, jnp)
+        at, weights = nodes(low, high, count, _MOST_NODES)
+        return at.reshape(-1, side), count, basis(axis, at, weights).T
 
     (rows, height, to_first), (columns, width, to_second) = thin(first), thin(second)
     short, tiles = jnp.maximum(height, width) <= _MOST_NODES, _MOST_NODES // side

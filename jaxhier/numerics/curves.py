@@ -5,74 +5,76 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxhier.numerics.arrays import Array, namespace
+
 _UPSAMPLING = 4
-_MOST_BY_MATRIX = 128  # nodes; for so few, a product with a matrix is quicker than Fourier transforms
 
 
 class Curves(NamedTuple):
-    """One CDF on [0, 1] for each leading index, as values and slopes at equally spaced positions."""
+    """One CDF on [0, 1] in each row, as values and slopes at equally spaced positions."""
 
-    cdf: np.ndarray
-    slope: np.ndarray  # the rise over one spacing
+    cdf: Array
+    slope: Array  # the rise over one spacing
 
     @classmethod
-    def through(cls, mass: np.ndarray) -> Self:
-        """The band-limited density with these masses at positions 0, 1/N, …, whose ends are negligible.
+    def through(cls, mass: Array) -> Self:
+        """The band-limited density with each row's masses at positions 0, 1/N, …, whose ends are negligible.
 
         Its error is that of the trapezoid rule on every second node, where linear interpolation of the
-        cumulative sum would be only second order.
+        cumulative sum would be only second order. The masses sum to 1.
         """
-        *shape, count = mass.shape
-        share = (mass / mass.sum(axis=-1, keepdims=True)).reshape(-1, count)
-        cdf, slope = _band_limited(share) if count > _MOST_BY_MATRIX else (share @ part for part in _responses(count))
-        np.maximum.accumulate(cdf.clip(0, 1, out=cdf), axis=-1, out=cdf)
-        return cls(cdf.reshape(*shape, -1), np.maximum(slope, 0, out=slope).reshape(*shape, -1))
+        xp, size = namespace(mass), mass.shape[-1] * _UPSAMPLING
+        waves = xp.fft.irfft(xp.fft.rfft(mass) * _integral_and_itself(mass.shape[-1]), size)
+        wave, slope = xp.concatenate([waves, waves[..., :1]], axis=-1)
+        return cls(xp.clip(wave - wave[:, :1] + np.linspace(0, 1, size + 1), 0, 1), xp.maximum(slope, 0))
 
-    def at(self, position: np.ndarray, curve: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The CDFs and their derivatives. `curve` holds flat indices that broadcast against `position`."""
-        last = self.cdf.shape[-1] - 1
-        place = position.clip(0, 1) * last
-        cell = np.minimum(place.astype(int), last - 1)
-        cubic = self._cubic(curve * (last + 1) + cell)
+    @classmethod
+    def steps(cls, cumulative: Array) -> Self:
+        """The density that is nearly level across each of N cells, at whose upper ends the CDF is `cumulative`."""
+        xp = namespace(cumulative)
+        cdf = xp.pad(cumulative, ((0, 0), (1, 0)))
+        return cls(cdf, xp.gradient(cdf, axis=-1))
+
+    def at(self, position: Array, row: Array | int = 0) -> tuple[Array, Array]:
+        """The CDF and its derivative, on rows that broadcast against `position`."""
+        xp, last = namespace(self.cdf, position), self.cdf.shape[-1] - 1
+        place = xp.clip(position, 0, 1) * last
+        cell = xp.minimum(place.astype(int), last - 1)
+        cubic = self._cubic(row * (last + 1) + cell)
         height, slope = cubic(place - cell)
-        return cubic.low + cubic.rise * height, cubic.rise * slope * last * (np.abs(position - 0.5) < 0.5)
+        return cubic.low + cubic.rise * height, cubic.rise * slope * last * (xp.abs(position - 0.5) < 0.5)
 
-    def inverse(self, probability: np.ndarray, curve: np.ndarray | None = None) -> np.ndarray:
-        """The positions at which the CDFs reach `probability`, whose last axis is its own.
-
-        With `curve`, flat indices that broadcast against `probability`, each is taken on that curve alone.
-        """
-        length = self.cdf.shape[-1]
-        cdf = self.cdf.reshape(-1, length)
-        if curve is None:
-            curve = np.arange(len(cdf)).reshape(*self.cdf.shape[:-1], 1)
-        stacked = (cdf + 2 * np.arange(len(cdf))[:, None]).ravel()
-        cell = _between(stacked.searchsorted(probability + 2 * curve) - 1 - curve * length, 0, length - 2)
-        cubic = self._cubic(curve * length + cell)
-        t = goal = _between((probability - cubic.low) / cubic.rise, 0, 1)
+    def inverse(self, probability: Array, row: Array | int = 0) -> Array:
+        """The position at which the CDF reaches `probability`, on rows that broadcast against it."""
+        xp, (rows, length) = namespace(self.cdf, probability), self.cdf.shape
+        end_to_end = (self.cdf + 2 * np.arange(rows)[:, None]).ravel()
+        cell = xp.clip(xp.searchsorted(end_to_end, probability + 2 * row) - 1 - row * length, 0, length - 2)
+        cubic = self._cubic(row * length + cell)
+        t = goal = xp.clip((probability - cubic.low) / cubic.rise, 0, 1)
         for _ in range(3):
             height, slope = cubic(t)
-            t = _between(t - (height - goal) / np.maximum(slope, 0.1), 0, 1)
+            t = xp.clip(t - (height - goal) / xp.maximum(slope, 0.1), 0, 1)
         return (cell + t) / (length - 1)
 
-    def _cubic(self, cell: np.ndarray) -> "_Cubic":
-        low, after = self.cdf.take(cell), cell + 1
-        rise = np.maximum(self.cdf.take(after) - low, 1e-300)
+    def _cubic(self, cell: Array) -> "_Cubic":
+        xp, ends = namespace(cell), (cell, cell + 1)
+        low, high = (xp.take(self.cdf, end, mode="clip") for end in ends)
+        rise = xp.maximum(high - low, 1e-30)
         # Slopes of at most 3 keep the cubic monotone (Fritsch and Carlson 1980).
-        start, end = (np.minimum(self.slope.take(side) / rise, 3) for side in (cell, after))
-        return _Cubic(low, rise, start, 3 - 2 * start - end, start + end - 2)
+        first, last = (xp.minimum(xp.take(self.slope, end, mode="clip") / rise, 3) for end in ends)
+        return _Cubic(low, rise, first, 3 - 2 * first - last, first + last - 2)
 
 
 class _Cubic(NamedTuple):
     """Within a cell, the CDF is `low` plus `rise` times a cubic that goes from (0, 0) to (1, 1)."""
 
-    low: np.ndarray
-    rise: np.ndarray
-    linear: np.ndarray
-    square: np.ndarray
-    cube: np.ndarray
+    low: Array
+    rise: Array
+    linear: Array
+    square: Array
+    cube: Array
 
-    def __call__(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, t: Array) -> tuple[Array, Array]:
         """That cubic and its derivative."""
         top = t * self.cube
         middle = self.square + top
@@ -80,35 +82,26 @@ class _Cubic(NamedTuple):
         return t * inner, inner + t * (middle + top)
 
 
-def _between(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.minimum(np.maximum(values, low), high)  # np.clip takes three times as long on a few values
+def _integral_and_itself(count: int) -> np.ndarray:
+    """What multiplies the spectrum of `count` masses to give those two: shape (2, 1, frequencies)."""
+    order = np.arange(count // 2 + 1)
+    itself = np.where(order == count / 2, 0.5, 1.0)  # the highest frequency counts once, not as a conjugate pair
+    integral = np.append(0, itself[1:] * count * _UPSAMPLING / (2j * np.pi * order[1:]))
+    return np.stack([integral, itself])[:, None]
 
 
-def _band_limited(share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size = share.shape[-1] * _UPSAMPLING
-    spectrum = np.fft.rfft(share)
-    spectrum[..., -1] /= 2  # the highest frequency counts once, not as a conjugate pair
-    frequency = 2j * np.pi * np.arange(spectrum.shape[-1]) / size
-    frequency[0] = np.inf
-    wave, slope = (
-        np.fft.irfft(part, size).take(np.arange(size + 1) % size, -1) for part in (spectrum / frequency, spectrum)
-    )
-    return wave - wave[..., :1] + np.linspace(0, 1, size + 1), slope
+def aliasing(values: Array, *strides: int) -> Array:
+    """How far the sum over the last axis moves when only every `stride`-th node is kept, at the worst offset.
 
-
-@functools.cache
-def _responses(count: int) -> tuple[np.ndarray, np.ndarray]:
-    return _band_limited(np.eye(count))
-
-
-def aliasing(values: np.ndarray, stride: int) -> np.ndarray:
-    """How far the sum over the last axis moves when only every `stride`-th node is kept, at the worst offset."""
-    count = values.shape[-1]
-    first, second = np.abs((values.reshape(-1, count) @ _waves(count, stride)).view(complex)).T
-    return np.maximum(first, second).reshape(values.shape[:-1])
+    Several strides give a new last axis.
+    """
+    squares = (values @ _waves(values.shape[-1], strides)) ** 2
+    found = namespace(values).maximum(squares[..., ::4] + squares[..., 1::4], squares[..., 2::4] + squares[..., 3::4])
+    return (found if len(strides) > 1 else found[..., 0]) ** 0.5
 
 
 @functools.cache
-def _waves(count: int, stride: int) -> np.ndarray:
-    """The cosine and the sine of two frequencies, lest one be small by chance: shape (count, 4)."""
-    return np.exp(2j * np.pi * np.outer(np.arange(count), count // stride - np.arange(2)) / count).view(float)
+def _waves(count: int, strides: tuple[int, ...]) -> np.ndarray:
+    """For each stride, the cosine and the sine of two frequencies, lest one be small by chance."""
+    frequencies = [count // stride - less for stride in strides for less in (0, 1)]
+    return np.exp(2j * np.pi * np.outer(np.arange(count), frequencies) / count).view(float)

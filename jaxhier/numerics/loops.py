@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from jaxhier.numerics.arrays import Array
+
+T = TypeVar("T")
 
 _CACHED = 2**15  # array elements; a few such temporaries fit a core's cache
 
@@ -45,12 +48,6 @@ def _within(elements: int, cost: int) -> int:
     return 1 << max(0, (elements // cost).bit_length() - 1) if cost else 2**62
 
 
-def bucket(size: int, least: int = 16) -> int:
-    """The padded length for `size` items: a power of two or, from 1,024 on, at most a quarter more."""
-    power = max(least, 1 << (size - 1).bit_length())
-    return power if power <= 1024 else -(-size // (power // 8)) * (power // 8)
-
-
 def padding(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Indices of `count` items and then of the last again, `size` in all; and 1 for each that is no repeat."""
     steps = np.arange(size)
@@ -81,16 +78,29 @@ def total(terms: Array) -> Array:
     return jax.lax.optimization_barrier(jnp.sum(jax.lax.optimization_barrier(terms)))
 
 
-def sum_blocks(function: Callable[[Any], Any], blocks: Any, count: Array, zero: Any) -> Any:
-    """`zero` plus `function` of each of the first `count` blocks. The count is data, so it compiles nothing.
+def iterate(step: Callable[[Array, T], T], state: T, finished: Callable[[T], Array], most: int) -> T:
+    """`state = step(count, state)`, `most` times. A step must leave alone whatever has finished.
 
-    Under `vmap` every item takes the largest count, so the blocks beyond an item's own must add nothing.
+    A CPU stops once everything has. A GPU takes every step, since to ask would be to wait for the host.
     """
 
-    def add(index: Array, sums: Any) -> Any:
-        return jax.tree.map(jnp.add, sums, function(jax.tree.map(lambda leaf: leaf[index], blocks)))
+    def goes_on(carry: tuple[Array, T]) -> Array:
+        return (carry[0] < most) & (~_on_cpu() | largest(~finished(carry[1]).all()))
 
-    return jax.lax.fori_loop(0, largest(count), add, zero)
+    return jax.lax.while_loop(goes_on, lambda carry: (carry[0] + 1, step(*carry)), (jnp.zeros((), int), state))[1]
+
+
+def where_active(active: Array, compute: Callable[[], T]) -> T:
+    """`compute()` where active and 0 elsewhere. A CPU skips it if nothing is active; a GPU does not ask."""
+    traced = jax.jit(compute)  # once, for its shapes and for the branch
+    shapes = traced.eval_shape()
+    found = jax.lax.cond(~_on_cpu() | largest(active.any()), traced, lambda: jax.tree.map(jnp.zeros_like, shapes))
+    return jax.tree.map(lambda leaf: jnp.where(active, leaf, 0.0), found)
+
+
+def _on_cpu() -> Array:
+    """A constant by the time that XLA sees it."""
+    return jax.lax.platform_dependent(cpu=lambda: jnp.array(True), default=lambda: jnp.array(False))
 
 
 @jax.custom_batching.custom_vmap

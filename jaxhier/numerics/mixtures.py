@@ -8,22 +8,22 @@ row has a plateau or a cliff no polynomial follows ζ, and many short chords tak
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.polynomial import hermite_e
 
-from jaxhier.numerics.loops import largest
+from jaxhier.numerics.arrays import Array, choose
+from jaxhier.numerics.loops import iterate
 from jaxhier.numerics.special import horner, normal_cdf, normal_pdf, normal_score
 
 _WIDEST_SCORE, _WIDEST_CHORD = 4.5, 5.3
-_MOST_POLYNOMIAL_NODES = 16
-_MOST_STEPS = 120
+# A polynomial of 14 nodes is a poor judge of itself, so it comes with one of 8 that it must agree with.
+TWO_POLYNOMIALS = 14 + 8
 # The last two terms understate the error by up to these factors: of 5, by chance; 14 are used only where ζ is rough.
 _CAUTION = {5: 10, 14: 10}
 
@@ -40,10 +40,19 @@ class Tail(NamedTuple):
 @functools.cache
 def score_nodes(count: int) -> np.ndarray:
     """The values of η at which a row's components are evaluated."""
-    if count > _MOST_POLYNOMIAL_NODES:
+    if count == TWO_POLYNOMIALS:
+        return np.append(score_nodes(14), score_nodes(8))
+    if count > TWO_POLYNOMIALS:
         return np.linspace(-_WIDEST_CHORD, _WIDEST_CHORD, count)
     nodes = hermite_e.hermegauss(count)[0]
     return nodes * min(1.0, _WIDEST_SCORE / max(nodes[-1], 1.0))
+
+
+def score_weights(count: int) -> np.ndarray:
+    """Rough weights for an average over the `score_nodes`."""
+    nodes = score_nodes(count)
+    weights = np.exp(-(nodes**2) / 2) * (np.abs(np.gradient(nodes)) if count > 1 else 1)
+    return weights / weights.sum()
 
 
 @functools.cache
@@ -61,7 +70,10 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     count = len(score)
     if count == 1:
         return normal_cdf(score[0]), normal_pdf(score[0]) * slope[0], jnp.zeros_like(score[0])
-    if count > _MOST_POLYNOMIAL_NODES:
+    if count == TWO_POLYNOMIALS:
+        cdf, density, error = row_probability(score[:14], slope[:14])
+        return cdf, density, jnp.maximum(error, jnp.abs(cdf - row_probability(score[14:], slope[14:])[0]))
+    if count > TWO_POLYNOMIALS:
         return _under_chords(score, slope)
     *powers, tilt, next_to_last, last = jnp.tensordot(_fits(count), score, axes=1)
     slope_powers = list(jnp.tensordot(_fits(count)[:count], slope, axes=1))
@@ -84,7 +96,7 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     zeta, advance = boundary(eta)
     eta_error = (eta * cos + zeta * sin - along) / advance
     correction = eta_error * ((advance - 1 / cos) * cos / jnp.where(sin == 0, 1, sin))
-    across = zeta * cos - eta * sin - correction
+    across = jax.lax.optimization_barrier(zeta * cos - eta * sin - correction)
     rate = jnp.abs(horner(jnp.clip(eta, -edge, edge), slope_powers)) / advance
 
     # A wiggle in ζ mostly averages out where the boundary is level, but not wholly, since Φ is not linear.
@@ -92,8 +104,8 @@ def row_probability(score: Array, slope: Array) -> tuple[Array, Array, Array]:
     # Where ζ bends sharply, Newton's steps along the boundary may stray.
     doubt = wiggle * cos * _CAUTION.get(count, 1) + jnp.abs(correction) * jnp.minimum(jnp.abs(eta_error), 1)
     error = jnp.minimum(doubt, 2.5) * normal_pdf(jnp.maximum(jnp.abs(across) - doubt, 0))
-    terms = normal_cdf(across), normal_pdf(across) * rate, error
-    cdf, density, error = (jnp.sum(weights / weights.sum() * term, axis=0) for term in terms)
+    terms = jax.lax.optimization_barrier((normal_cdf(across), normal_pdf(across) * rate, error))
+    cdf, density, error = (functools.reduce(jnp.add, map(jnp.multiply, weights / weights.sum(), t)) for t in terms)
     return cdf, density, error
 
 
@@ -115,7 +127,7 @@ def _midpoints(values: Array) -> Array:
     return (values[1:] + values[:-1]) / 2
 
 
-def _polynomial(powers: list[Array], x: Array) -> tuple[Array, Array]:
+def _polynomial(powers: Sequence[Array], x: Array) -> tuple[Array, Array]:
     """Its value and its derivative."""
     value, derivative = powers[-1], jnp.zeros_like(x)
     for degree in range(len(powers) - 2, -1, -1):
@@ -123,56 +135,80 @@ def _polynomial(powers: list[Array], x: Array) -> tuple[Array, Array]:
     return value, derivative
 
 
-class Solution(NamedTuple):
+class Mixture(Protocol):
+    """A pytree that stands for several distributions."""
+
+    def tail(self, x: Array) -> Tail: ...
+
+
+class Quantiles(NamedTuple):
     x: Array
     row_error: Array  # both in units of x, and infinite if the search failed
     node_error: Array
 
 
-def invert(tail: Callable[[Any], Tail], score: Any, start: Any, scale: Any, limit: Any, xp: Any = jnp) -> Solution:
-    """The x within ±limit at which Φ⁻¹(tail(x).cdf) equals `score`, elementwise.
+class _Search(NamedTuple):
+    t: Array  # x is its start plus its scale times sinh t
+    x: Array
+    low: Array  # the bracket on t
+    high: Array
+    row_error: Array
+    node_error: Array
+    done: Array
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5))
+def invert(mixture: Mixture, score: Array, start: Array, scale: Array, limit: float, steps: int) -> Quantiles:
+    """The x within ±limit at which Φ⁻¹(CDF) equals `score`, elementwise.
 
     Newton's method within a bracket, on axes that make light and heavy tails alike nearly straight.
     """
-    scale = 3 * scale
-    lowest, highest = xp.arcsinh((-limit - start) / scale), xp.arcsinh((limit - start) / scale)
+    shape = start.shape
+    # XLA vectorises a step only if its arrays have one shape, and the dear ones are kept apart by barriers.
+    score, start, scale = jax.lax.optimization_barrier(
+        [x.ravel() for x in jnp.broadcast_arrays(score, start, 3 * scale)]
+    )
 
-    def position(t: Array) -> tuple[Array, Array]:
-        grown = xp.exp(t)
-        return start + scale * (grown - 1 / grown) / 2, scale * (grown + 1 / grown) / 2
+    def place(t: Array) -> Array:
+        grown = jnp.exp(t)
+        return start + scale * (grown - 1 / grown) / 2
 
-    def step(state: tuple) -> tuple:
-        count, done, t, low, high, errors = state
-        x, stretch = position(t)
-        here = tail(x)
-        reached = normal_score(xp.log(xp.clip(here.cdf, 1e-15, 1)), xp)
-        miss = score - reached
-        low, high = xp.where(miss > 0, t, low), xp.where(miss > 0, high, t)
-        density = xp.maximum(here.density, 1e-300)
-        moved = t + xp.clip(miss * normal_pdf(reached, xp) / (density * stretch), -2, 2)
+    def step(count: Array, state: _Search) -> _Search:
+        t, x, low, high, _, _, done = state
+        here = Tail(*(part.ravel() for part in mixture.tail(x.reshape(shape))))
+        reached = jax.lax.optimization_barrier(normal_score(jnp.log(jnp.clip(here.cdf, 1e-15, 1))))
+        miss, density = score - reached, jnp.maximum(here.density, 1e-300)
+        low, high = jnp.where(miss > 0, t, low), jnp.where(miss > 0, high, t)
+        stretch = jnp.sqrt(scale**2 + jnp.minimum(jnp.abs(x - start), 1e150) ** 2)
+        move = jax.lax.optimization_barrier(jnp.clip(miss * normal_pdf(reached) / (density * stretch), -2, 2))
         # Bisecting now and then ends the cycles that Newton's method can enter between two modes.
-        bisect = (moved < low) | (moved > high) | ((count > 8) & (count % 2 == 0) & xp.isfinite(high - low))
-        settled = (xp.abs(miss) < 4e-3) & (xp.abs(moved - t) < 1.5e-3)
-        moved = xp.clip(xp.where(bisect & ~settled, (low + high) / 2, moved), lowest, highest)
-        pinned = xp.abs(position(moved)[0] - x) <= 4e-16 * xp.abs(x)
+        bisect = (t + move < low) | (t + move > high) | ((count > 8) & (count % 2 == 0) & jnp.isfinite(high - low))
+        settled = (jnp.abs(miss) < 4e-3) & (jnp.abs(move) < 1.5e-3)
+        t = jnp.where(done, t, jnp.where(bisect & ~settled, (low + high) / 2, t + move))
+        moved = jax.lax.optimization_barrier(jnp.clip(place(t), -limit, limit))
+        pinned = ~(jnp.abs(moved - x) > 4e-16 * jnp.abs(x))  # NaN too
         # A CDF that jumps past its level may be a polynomial gone astray, whose density means nothing.
-        rate = xp.where(pinned & ~settled, 3 * normal_pdf(score, xp) / scale, density)
-        found = xp.stack([here.row_error, here.node_error]) / rate
-        return (
-            count + 1,
-            done | settled | pinned,
-            xp.where(done, t, moved),
-            low,
-            high,
-            xp.where(done, errors, found),
-        )
+        rate = jnp.where(pinned & ~settled, 0.1 / scale, density)
+        errors = choose(done, state[4:6], (here.row_error / rate, here.node_error / rate))
+        return _Search(t, moved, low, high, *errors, done | settled | pinned)
 
-    zero = xp.zeros_like(start)
-    state = (0, zero > 0, zero, zero - xp.inf, zero + xp.inf, xp.stack([zero, zero]))
-    if xp is jnp:
-        state = jax.lax.while_loop(lambda state: (state[0] < _MOST_STEPS) & largest(~state[1].all()), step, state)
-    else:
-        while state[0] < _MOST_STEPS and not state[1].all():
-            state = step(state)
-    _, done, t, _, _, errors = state
-    return Solution(position(t)[0], *xp.where(done, errors, xp.inf))
+    zero = jnp.zeros_like(start)
+    found = iterate(
+        step,
+        _Search(zero, start, zero - jnp.inf, zero + jnp.inf, zero, zero, zero > 0),
+        lambda state: state.done,
+        steps,
+    )
+    return Quantiles(
+        *(part.reshape(shape) for part in (found.x, *choose(found.done, found[4:6], (zero + jnp.inf,) * 2)))
+    )
+
+
+@invert.defjvp
+def _implicit_derivative(limit: float, steps: int, primals: tuple, tangents: tuple) -> tuple[Quantiles, Quantiles]:
+    """A quantile moves so as to keep the CDF at its level, however it was found."""
+    found = invert(*primals, limit, steps)
+    here, moved = jax.jvp(lambda mixture: mixture.tail(found.x), primals[:1], tangents[:1])
+    slope = jnp.where(here.density > 1e-200, here.density, jnp.inf)
+    still = jnp.zeros_like(found.x)
+    return found, Quantiles(-moved.cdf / slope, still, still)

@@ -15,16 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxhier.numerics.streams import (
-    Shape,
-    elementwise,
-    keep,
-    open_streams,
-    reject,
-    uniform,
-    where_active,
-    word,
-)
+from jaxhier.numerics.loops import where_active
+from jaxhier.numerics.streams import Shape, elementwise, keep, open_streams, reject, uniform, word
 
 _LEAST_REJECTION_MEAN = 10.0  # Hörmann's hat functions hold from here up
 
@@ -46,6 +38,12 @@ def derive(key: Array, index: ArrayLike) -> Array:
 def bits(key: Array, shape: Shape) -> Array:
     """Uniform uint32 words."""
     return (word(open_streams(key, shape), 0) >> 32).astype(jnp.uint32)
+
+
+@partial(jax.jit, static_argnames="shape")
+def levels(key: Array, shape: Shape) -> Array:
+    """Uniform draws on the open interval (0, 1)."""
+    return uniform(open_streams(key, shape), 0)
 
 
 @partial(jax.jit, static_argnames="shape")

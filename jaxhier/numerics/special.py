@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxhier.numerics.loops import largest
+from jaxhier.numerics.arrays import Array, namespace
+from jaxhier.numerics.loops import where_active
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 STIRLING_FROM = 8  # the series below is good to 1e-14 from here on
@@ -20,6 +20,19 @@ _HART_TOP = (220.206867912376, 221.213596169931, 112.079291497871, 33.9128660783
              0.700383064443688, 0.0352624965998911)  # fmt: skip
 _HART_BOTTOM = (440.413735824752, 793.826512519948, 637.333633378831, 296.564248779674, 86.7807322029461,
                 16.064177579207, 1.75566716318264, 0.0883883476483184)  # fmt: skip
+
+
+def identity(x: Array) -> Array:
+    return x
+
+
+def exp(x: Array) -> Array:
+    return namespace(x).exp(x)
+
+
+def expit(x: Array) -> Array:
+    """1 / (1 + e⁻ˣ)."""
+    return np.exp(-np.logaddexp(0, -x)) if namespace(x) is np else jax.nn.sigmoid(x)
 
 
 def horner(x: Any, coefficients: Sequence[Any]) -> Any:
@@ -103,25 +116,26 @@ def normal_cdf(z: Array) -> Array:
     return jnp.where(z > 0, 1 - tail, tail)
 
 
-def normal_pdf(z: Any, xp: Any = jnp) -> Any:
-    return xp.exp(-0.5 * z * z - HALF_LOG_2PI)
+def normal_pdf(z: Array) -> Array:
+    return jnp.exp(-0.5 * z * z - HALF_LOG_2PI)
 
 
-def normal_score(log_p: Any, xp: Any = jnp) -> Any:
+def normal_score(log_p: Array) -> Array:
     """Φ⁻¹(p) from log p, which may lie far below the underflow of p.
 
     The rational approximation of Odeh and Evans (1974, Applied Statistics 23:96): within 2e-8 down to
     p = 1e-20, and smooth beyond.
     """
     upper = log_p > math.log(0.5)
-    log_tail = xp.where(upper, xp.log(xp.maximum(1 - xp.exp(log_p), 1e-15)), log_p)
-    t = xp.sqrt(-2 * log_tail)
-    r = xp.minimum(t, 1e30)
+    log_tail = jnp.where(upper, jnp.log(jnp.maximum(1 - jnp.exp(log_p), 1e-15)), log_p)
+    t = jnp.sqrt(-2 * log_tail)
+    r = jnp.minimum(t, 1e30)
     top = horner(r, (0.322232431088, 1.0, 0.342242088547, 0.0204231210245, 4.53642210148e-5))
     bottom = horner(r, (0.099348462606, 0.588581570495, 0.531103462366, 0.10353775285, 0.0038560700634))
-    return xp.where(upper, 1.0, -1.0) * (t - top / bottom)
+    return jnp.where(upper, 1.0, -1.0) * (t - top / bottom)
 
 
+@jax.custom_jvp
 def beta_score(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """ζ = Φ⁻¹(P(logit θ ≤ x)) for θ ~ Beta(a, b), and dζ/dx.
 
@@ -144,11 +158,19 @@ def beta_score(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
     flip = gap * total < p - q
     pick = lambda kept, flipped: jnp.where(flip, flipped, kept)  # noqa: E731
     large = jnp.minimum(a, b) > _SADDLEPOINT_FROM
-    terms = largest(jnp.where(jnp.all(large), 0, _FRACTION_TERMS))
-    fraction = _beta_fraction(pick(a, b), pick(b, a), pick(p, q), pick(q, p), pick(gap, -gap) * total, terms)
+    turned = pick(a, b), pick(b, a), pick(p, q), pick(q, p), pick(gap, -gap) * total
+    fraction = where_active(~large, lambda: _beta_fraction(*turned))
     exact = pick(1.0, -1.0) * normal_score(log_density - jnp.log(fraction))
     exact_slope = jnp.exp(log_density + 0.5 * exact * exact + HALF_LOG_2PI)
     return jnp.where(large, saddlepoint, exact), jnp.where(large | (exact**2 > 60), root_slope, exact_slope)
+
+
+@beta_score.defjvp
+def _beta_score_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple, tuple]:
+    """Partial derivatives in forward mode. In reverse mode, a NaN in a branch that is not taken would spread."""
+    slopes = jax.jacfwd(lambda shift: beta_score.fun(*map(jnp.add, primals, shift)))(jnp.zeros(3))
+    moved = (sum(slope[..., index] * tangent for index, tangent in enumerate(tangents)) for slope in slopes)
+    return beta_score(*primals), tuple(moved)
 
 
 def _bend(ratio: Array, gap: Array) -> tuple[Array, Array]:
@@ -160,18 +182,20 @@ def _bend(ratio: Array, gap: Array) -> tuple[Array, Array]:
     return jnp.where(near, 1 + gap * series, far), jnp.where(near, series, (far - 1) * inverse)
 
 
-def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array, terms: Array) -> Array:
+def _beta_fraction(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Array:
     """pᵃqᵇ / (B(a, b) · I_p(a, b)), where excess = a − (a + b)p.
 
     The continued fraction of DiDonato and Morris (1992, ACM TOMS 18:360), summed from its far end.
     """
 
-    def denominator(n: Array | float, r: Array) -> Array:
-        return n + n * (b - n) * p * r + (a + n) * (excess + 1 + n * (1 + q)) / (a + 2 * n + 1)
+    unit = 1 / (a + 1)  # keeps the products below from overflowing
 
     def step(i: Array, tail: Array) -> Array:
-        n = (terms - i).astype(tail.dtype)
-        r = 1 / (a + (2 * n - 1))
-        return (a + (n - 1)) * r * n * ((a + b + (n - 1)) * p * r) * ((b - n) * p) / (denominator(n, r) + tail)
+        # Over a common denominator a term takes one division, and XLA can then fuse several terms.
+        n = (_FRACTION_TERMS - i).astype(tail.dtype)
+        before, after, rest = (a + (2 * n - 1)) * unit, (a + (2 * n + 1)) * unit, n * (b - n) * p * unit
+        top = (a + (n - 1)) * unit * (a + b + (n - 1)) * p * rest * after
+        bottom = ((n + tail) * before + rest) * after + (a + n) * unit * (excess + 1 + n * (1 + q)) * before
+        return top / (bottom * before)
 
-    return a * (excess + 1) / (a + 1) + jax.lax.fori_loop(0, terms, step, jnp.zeros_like(excess))
+    return a * (excess + 1) * unit + jax.lax.fori_loop(0, _FRACTION_TERMS, step, jnp.zeros_like(excess), unroll=4)

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxhier.numerics.loops import where_active
+
 Shape = tuple[int, ...]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -108,8 +110,3 @@ def reject(propose: Callable[..., Array], active: Array, stream: Array, *paramet
         return lax.while_loop(lambda carry: carry[1].any(), retry, start)[0]
 
     return where_active(active, sample)
-
-
-def where_active(active: Array, compute: Callable[[], Array]) -> Array:
-    """`compute()` where active and 0 elsewhere, at no cost if nothing is active."""
-    return jnp.where(active, lax.cond(active.any(), compute, lambda: jnp.zeros(active.shape)), 0.0)

@@ -7,9 +7,9 @@ import pandas as pd
 
 from jaxhier.analysis.cautions import prior_warnings
 from jaxhier.errors import InputError
-from jaxhier.inference.batch import Batch
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.specs import spelled
+from jaxhier.posteriors.batch import Batch
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.questions import Questions
 from jaxhier.report.summary import own_scale
 from jaxhier.report.tables import as_warnings, format_table, joined, paragraphs
@@ -23,7 +23,7 @@ def warnings_of(posterior: Posterior) -> list[str]:
 
 
 def documents_of(batch: Batch, quantiles: Sequence[float]) -> dict[str, Any]:
-    batch.tables(quantiles)
+    batch.summaries(quantiles)
 
     def document(posterior: Posterior) -> dict[str, Any]:
         added = {"warnings": warnings_of(posterior), "notes": posterior.model.notes}

@@ -5,15 +5,17 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from jax import Array
 
 from jaxhier import __version__, limits
-from jaxhier.inference.devices import in_blocks, map_items, precise, select
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.sampled import ChainPosterior, SampledPosterior
 from jaxhier.models.contract import Model, Point
 from jaxhier.numerics import random
-from jaxhier.numerics.loops import bucket, cached, chunked_map, padding
+from jaxhier.numerics.arrays import Array, select
+from jaxhier.numerics.loops import cached, chunked_map, padding
+from jaxhier.posteriors.chains import ChainPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.posteriors.sampled import SampledPosterior
+from jaxhier.runtime.devices import in_blocks, map_items, precise
+from jaxhier.runtime.padding import bucket, padded
 
 _GRID_CHAINS = 4  # independent draws are split so that ArviZ's diagnostics accept them
 _REPLICATES = 2**62  # a stream that no draw of θ takes
@@ -41,7 +43,7 @@ def to_arviz(posterior: Posterior, draws: int = 1000, seed: int = 0, groups: boo
     variables: dict[str, dict[str, Any]] = {"posterior": values, "sample_stats": dict(statistics)}
     if groups:
         if isinstance(posterior, ChainPosterior) and posterior.effects is not None:
-            values["theta"] = model.effect.constrain(posterior.effects.reshape(-1, len(model)))
+            values["theta"] = np.asarray(model.effect.constrain(posterior.effects.reshape(-1, len(model))))
         log_likelihood, replicated, log_prior = _pointwise(model, points, values["theta"], seed)
         variables |= {"log_likelihood": {"y": log_likelihood}, "posterior_predictive": {"y": replicated}}
         variables["sample_stats"]["lp"] = (log_prior + log_likelihood.sum(axis=1)).reshape(shape)
@@ -82,7 +84,7 @@ def _pointwise(model: Model, points: Point, theta: np.ndarray, seed: int) -> tup
         rows = in_blocks(items, height, count)
         return items, select(points, rows), model.effect.unconstrain(theta[rows][..., columns])
 
-    shared = model.take(columns), np.array(seed)
+    shared = padded(model, size=len(columns)), np.array(seed)
     found = map_items(_pointwise_kernel, fetch, -(-count // height), *shared, chunk=1, cost=height * len(columns))
     log_likelihood, replicated, log_prior = (leaf.reshape(-1, *leaf.shape[2:])[:count] for leaf in found)
     return log_likelihood[:, :size], replicated[:, :size], log_prior

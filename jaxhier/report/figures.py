@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxhier.inference.sampled import ChainPosterior
+from jaxhier.posteriors.chains import ChainPosterior
 from jaxhier.report import plots
 from jaxhier.report.findings import Findings
 from jaxhier.report.plots.decisions import MOST_PRIORS, MOST_RANKED, rows_height

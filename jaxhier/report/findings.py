@@ -21,13 +21,13 @@ from jaxhier.analysis.prediction import new_outcome
 from jaxhier.analysis.ranking import Ranks, differences, ranks
 from jaxhier.analysis.results import records, strict
 from jaxhier.analysis.sensitivity import Sensitivity, sensitivity
-from jaxhier.analysis.statistics import KINDS
 from jaxhier.errors import InputError
-from jaxhier.inference.posterior import Posterior
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.formats import encode_with_groups
 from jaxhier.report.questions import Questions
 from jaxhier.report.summary import own_scale
 from jaxhier.report.tables import with_index
+from jaxhier.summaries.statistics import KINDS
 
 T = TypeVar("T")
 
@@ -180,7 +180,7 @@ def _estimates(findings: Findings) -> Answers:
     for asked in dict.fromkeys(questions.thresholds):
         if asked == "mean" and not len(raw):
             raise InputError("thresholds: no group has a raw estimate, so there is no 'mean'.")
-        theta = raw.mean() if asked == "mean" else scale.theta(asked)
+        theta = float(raw.mean()) if asked == "mean" else scale.theta(asked)
         value = float(scale.shown(theta) if asked == "mean" else asked)
         above = posterior.exceedance(theta).rename(f"P(> {value:.{7 if asked == 'mean' else 15}g})")
         findings.thresholds.append(Threshold(value, asked == "mean", above, posterior.mean_exceedance(theta)))

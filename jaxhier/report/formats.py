@@ -14,7 +14,7 @@ from jaxhier.errors import InputError
 from jaxhier.report.tables import with_index
 
 if TYPE_CHECKING:
-    from jaxhier.inference.posterior import Posterior
+    from jaxhier.posteriors.posterior import Posterior
 
 _ROWS_AT_ONCE = 2**16
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r\n])")  # a negative number is none

@@ -11,7 +11,7 @@ import pandas as pd
 
 import jaxhier
 from jaxhier.escapes import harmless
-from jaxhier.inference.posterior import Posterior
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.captions import SECTIONS, captions
 from jaxhier.report.findings import Findings, gather
 from jaxhier.report.formats import writable

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from jaxhier import limits
-from jaxhier.analysis.statistics import choose
 from jaxhier.errors import InputError
 from jaxhier.report.scales import Scale
+from jaxhier.summaries.statistics import choose
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

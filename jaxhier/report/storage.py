@@ -1,7 +1,8 @@
 """A posterior as one netCDF file, which ArviZ opens and which loads back without refitting.
 
-Format 1 is ArviZ's groups plus a group "jaxhier". Its attribute "record" is JSON (format, model class, priors,
-method, settings), and its variables are the model's columns and the grid's or the chains' arrays.
+Format 2 is ArviZ's groups plus a group "jaxhier". Its attribute "record" is JSON (format, model class, priors,
+method, settings), and its variables are the model's columns and the grid's or the chains' arrays. Format 1 differs
+only in the grid's: they lead with an axis of length 1, and the weights and moments must be found from them.
 """
 
 import dataclasses
@@ -16,32 +17,35 @@ import xarray as xr
 
 from jaxhier.data.times import from_days, to_days
 from jaxhier.errors import InputError
-from jaxhier.inference.devices import precise, stack
-from jaxhier.inference.exact import GridPosterior, WindowPosterior
-from jaxhier.inference.grid import Grid, Problem
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.rows import Frame, Row
-from jaxhier.inference.sampled import ChainPosterior, SampledPosterior
-from jaxhier.inference.settings import Settings
-from jaxhier.inference.shortcuts import LaplacePosterior, PlugInPosterior
-from jaxhier.inference.window import Window
+from jaxhier.models.catalogue import BUNDLED, model_class
 from jaxhier.models.contract import Model, Point
 from jaxhier.models.design import Level
-from jaxhier.models.reading import model_class
-from jaxhier.models.specs import FAMILIES
-from jaxhier.numerics.distributions import Normal
+from jaxhier.posteriors.approximations import LaplacePosterior, PlugInPosterior
+from jaxhier.posteriors.chains import ChainPosterior
+from jaxhier.posteriors.grid import GridPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.posteriors.sampled import SampledPosterior
+from jaxhier.posteriors.window import WindowPosterior
 from jaxhier.report.export import to_arviz
 from jaxhier.report.formats import writable
+from jaxhier.runtime.devices import call, precise
+from jaxhier.solvers.grid import on_frame
+from jaxhier.solvers.rows import Frame, Rows
+from jaxhier.solvers.settings import Settings
+from jaxhier.solvers.solution import Solution
 
-FORMAT = 1
+FORMAT = 2
 FILE = "posterior.nc"  # in a result folder
 _MOST_GROUP_DRAWS = 2**24
+_WEIGHED = "spreads", "weights", "moments", "log_evidence", "errors", "status"
 _WINDOW_ARRAYS = "row_cdf", "location_axis", "location_weight"
 
 
 def save(posterior: Posterior, path: str | Path, *, overwrite: bool = False, draws: int = 1000, seed: int = 0) -> None:
     """Write `to_arviz` and what `load` needs. Each group's draws are left out past 2²⁴ values."""
     path, model = writable(path, overwrite), posterior.model
+    if model.priors is None:
+        raise InputError("A model that has been through JAX has only its priors' numbers, and would not load.")
     if model.design is not None and not np.allclose(model.with_priors().design.centre, model.design.centre):  # type: ignore[union-attr]
         raise InputError("This model was cut from a larger one by `take`, and would not load. Use `subset`.")
     count = int(np.prod(posterior.shape)) if isinstance(posterior, SampledPosterior) else 4 * draws
@@ -87,10 +91,11 @@ def _state(posterior: Posterior) -> Iterator[tuple[str, Any]]:
         yield from _named("effects", posterior.effects)
     exact = posterior.exact if isinstance(posterior, ChainPosterior) else posterior
     if isinstance(exact, GridPosterior):
-        yield from _named("frame", exact.grid.frame)
-        yield from _named("rows", exact.grid.rows)
+        yield from _named("frame", exact.solution.frame)
+        yield from _named("rows", exact.solution.rows)
+        yield from ((f"solution.{name}", getattr(exact.solution, name)) for name in _WEIGHED)
     if isinstance(posterior, WindowPosterior):
-        yield from ((f"window.{name}", getattr(posterior.grid, name)) for name in _WINDOW_ARRAYS)
+        yield from ((f"window.{name}", getattr(posterior.solution, name)) for name in _WINDOW_ARRAYS)
         yield "window.mass_outside", posterior.mass_outside
 
 
@@ -117,6 +122,9 @@ def load(path: str | Path, model: type[Model] | None = None, **priors: Any) -> P
     record, arrays = json.loads(stored.attrs["record"]), {str(name): stored[name].to_numpy() for name in stored}
     if record["format"] > FORMAT:
         raise InputError(f"{path} has format {record['format']}; this jaxhier reads up to {FORMAT}. Upgrade it.")
+    if record["format"] == 1:
+        grid = {name: array[0] for name, array in arrays.items() if name.startswith(("rows.", "window.row_cdf"))}
+        arrays |= grid | {name: array[0, 0] for name, array in arrays.items() if name.startswith("frame.")}
     return _posterior(_model(record, arrays, model, priors), record, arrays)
 
 
@@ -127,7 +135,7 @@ def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 def _model(record: dict[str, Any], arrays: dict[str, Any], kind: type[Model] | None, priors: dict[str, Any]) -> Model:
     name, title = record["model"]
-    if kind is None and name in FAMILIES:
+    if kind is None and name in BUNDLED:
         kind = model_class(name, bool(record["covariates"]))
     if kind is None or kind.__name__ != title:
         raise InputError(f"This posterior is of a {title}. Pass that class as model=.")
@@ -151,13 +159,13 @@ def _posterior(model: Model, record: dict[str, Any], arrays: dict[str, Any]) -> 
     orders, exact = arrays["orders"], None
     if "rows.share" in arrays:
         frame = Frame(**_under("rows.frame", arrays)) if "rows.frame.centre" in arrays else None
-        moments = {name: Normal(**_under(f"rows.{name}", arrays)) for name in ("coefficients", "new_group")}
-        rows = Row(**_under("rows", arrays), frame=frame, **moments)
-        parts = model.hyper, stack([Problem.of(model)._replace(orders=orders)]), Frame(**_under("frame", arrays)), rows
+        grid = Frame(**_under("frame", arrays)), Rows(**_under("rows", arrays), frame=frame)
         if "window.row_cdf" in arrays:
-            window = Window(*parts, *(arrays[f"window.{name}"] for name in _WINDOW_ARRAYS))
-            return WindowPosterior(model, window, float(arrays["window.mass_outside"]))
-        exact = GridPosterior(model, Grid(*parts))
+            columns = {name: arrays[f"window.{name}"] for name in _WINDOW_ARRAYS}
+            return WindowPosterior(model, *grid, float(arrays["window.mass_outside"]), **columns)
+        weighed = _under("solution", arrays)
+        solution = Solution(model, *grid, **weighed) if weighed else call(on_frame, model, *grid, orders)
+        exact = GridPosterior.stored(model, solution)
         if record["method"] == "grid":
             return exact
     points = Point(**_under("points", arrays))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxhier.escapes import harmless
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.summaries import LEVELS
 from jaxhier.models.specs import spelled
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.scales import Scale
 from jaxhier.report.tables import as_warnings, format_table, joined
+from jaxhier.summaries.summary import LEVELS
 
 
 def own_scale(posterior: Posterior, quantiles: Sequence[float], scale: Scale) -> pd.DataFrame:

@@ -65,7 +65,7 @@ def replicates(check: Check, ax: Axes | None = None, *, count: int = 19) -> Axes
     # As many as the check itself drew take the route that it has compiled, which is quicker than a new one.
     examples = check.examples(max(count, min(check.replicates, 2**20 // len(model))))[:count]
     estimates = model.estimate(np.vstack([model.y, examples]))[:, model.informative]
-    ends = canvas.span(np.append(estimates[0], canvas.bulk(estimates)), 0)
+    ends = canvas.span(np.append(estimates[0], canvas.bulk(np.asarray(estimates))), 0)
     edges = np.linspace(*ends, min(max(round(1.5 * len(model) ** 0.5), 6), 40) + 1)
     heights = np.array([np.histogram(np.clip(row, *ends), edges)[0] for row in estimates])
 
@@ -90,7 +90,7 @@ def predictive_intervals(
     model = canvas.expect(check, Check, "check").model
     scale = Scale.of(measure or model.measure)
     table, rows, named = check.groups(level), np.flatnonzero(model.informative), len(model) <= _MOST_NAMED
-    rows = rows if named else rows[canvas.spaced(model.size[rows], _MOST_INTERVALS)]
+    rows = rows if named else rows[canvas.spaced(np.asarray(model.size)[rows], _MOST_INTERVALS)]
     outcomes = table[["observed", "lower", "upper"]].to_numpy(float).T
     observed, lower, upper = scale.shown(model.estimate(outcomes)[:, rows])
     outside, places = (observed < lower) | (observed > upper), np.arange(len(rows))

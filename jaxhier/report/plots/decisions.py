@@ -12,8 +12,8 @@ from jaxhier.analysis.ranking import Ranks, require_end
 from jaxhier.analysis.sensitivity import Sensitivity
 from jaxhier.data.times import from_days, to_days
 from jaxhier.errors import InputError, require_known
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.regression import Regression
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import BLUE, GREY, INK, ORANGE, SMALL
 from jaxhier.report.plots.groups import estimated_rows
@@ -108,7 +108,7 @@ def bubble(
     require_level(level)
     if not isinstance(model, Regression):
         raise InputError("A bubble plot needs a model with covariates.")
-    columns = model.coding.covariates(model.x)
+    columns = model.coding.covariates(np.asarray(model.x))
     covariate = next(iter(columns)) if covariate is None else covariate
     require_known("covariate", covariate, columns)
     levels, x = model.coding.levels[covariate], columns[covariate]

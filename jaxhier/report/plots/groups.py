@@ -3,20 +3,21 @@
 from statistics import NormalDist
 from typing import Any, Literal
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from matplotlib.axes import Axes
 
 from jaxhier.analysis.evaluation import evaluate, require_level, require_posterior
 from jaxhier.analysis.groups import raw_estimates
 from jaxhier.analysis.intervals import intervals
-from jaxhier.inference.devices import precise
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model
+from jaxhier.numerics.arrays import Array
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import BLUE, GREY, INK, ORANGE, SMALL
 from jaxhier.report.scales import Scale, centre_row
 from jaxhier.report.text import level_name, number
+from jaxhier.runtime.devices import precise
 
 Kind = Literal["central", "shortest"]
 
@@ -28,7 +29,7 @@ _LONGEST_VALUES = 34  # characters that fit beside a forest plot
 def estimated_rows(model: Model) -> np.ndarray:
     """The groups with a raw estimate, in ascending order of it, thinned to as many as a plot can hold."""
     rows = np.flatnonzero(model.informative)
-    return rows[canvas.spaced(model.estimate(model.y)[rows], canvas.MOST_DOTS)]
+    return rows[canvas.spaced(raw_estimates(model)[rows], canvas.MOST_DOTS)]
 
 
 def labels_of(model: Model, rows: Any) -> list[str]:
@@ -130,7 +131,7 @@ def shrinkage(
         canvas.dots(ax, x, scale.shown(groups[rows, 0]), s=12, zorder=3)
         canvas.heading(ax, described.capitalize())
     else:
-        precision = np.argsort(np.argsort(model.size[rows] * (1 if model.counts else -1)))
+        precision = np.argsort(np.argsort(model.precisions()[rows]))
         x, y = scale.shown(raw[rows]), scale.shown(groups[rows, 0])
         canvas.dots(ax, x, y, color=None, c=precision, cmap="viridis_r", alpha=0.7)
         canvas.heading(ax, f"Medians of {canvas.share_shown(len(rows), len(model))}; darker is more data")
@@ -180,5 +181,5 @@ def funnel(posterior: Posterior, ax: Axes | None = None, *, level: float = 0.95,
 
 def _standard_errors(x: Array, groups: Model) -> Array:
     """The sd of each group's raw estimate, if its effect on the real line were x."""
-    outcome = groups.sampling(x)
-    return groups.estimate(outcome.mean + outcome.variance**0.5) - groups.estimate(outcome.mean)
+    theta = groups.effect.constrain(x)
+    return jnp.sqrt(groups.effect.unit_variance(theta) / groups.replace(y=groups.sampling(x).mean).precisions())

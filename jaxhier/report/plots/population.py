@@ -4,23 +4,24 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from matplotlib.axes import Axes
 
 from jaxhier import limits
 from jaxhier.analysis import groups
 from jaxhier.analysis.evaluation import evaluate, on_grid, require_posterior
-from jaxhier.inference.density import Density
-from jaxhier.inference.devices import precise, select
-from jaxhier.inference.exact import GridPosterior, WindowPosterior
-from jaxhier.inference.posterior import Posterior
 from jaxhier.models.contract import Model, Point
-from jaxhier.numerics.distributions import Normal
+from jaxhier.numerics.arrays import Array
+from jaxhier.numerics.special import exp
+from jaxhier.posteriors.grid import GridPosterior
+from jaxhier.posteriors.posterior import Posterior
+from jaxhier.posteriors.window import WindowPosterior
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import BLUE, GREY, PALETTE, SMALL
 from jaxhier.report.plots.groups import labels_of
 from jaxhier.report.plots.lettering import literal
 from jaxhier.report.scales import Scale
+from jaxhier.runtime.devices import precise
+from jaxhier.solvers.density import Density
 
 _HEIGHTS = np.arange(0.05, 1, 0.1)  # of the contours, as shares of the highest density, as in BDA3
 _CELLS = 96
@@ -38,7 +39,7 @@ class _SpreadAxis(NamedTuple):
     @classmethod
     def around(cls, model: Model, low: float, middle: float, high: float) -> "_SpreadAxis":
         """A standard deviation reads best on its own scale, unless its tail is very long."""
-        natural = [name for name, hyper in model.hyper.items() if hyper[:2] == ("spread", np.exp)]
+        natural = [name for name, hyper in model.hyper.items() if hyper[:2] == ("spread", exp)]
         if model.pools_upward or not natural or high - middle > np.log(15):
             return cls(model.coordinates[1], np.linspace(*canvas.span([low, high], 0.15), _CELLS), False)
         low, high = canvas.span(np.exp([low, high]), 0.15)
@@ -67,12 +68,7 @@ def _exact(posterior: Posterior) -> Posterior:
 
 
 def _spread_axis(posterior: Posterior) -> _SpreadAxis:
-    levels = np.array([0.005, 0.5, 0.99])
-    if isinstance(posterior, GridPosterior):
-        spreads = posterior.grid.spread_at(posterior.grid.spread_curves().inverse(levels))[0]
-    else:
-        spreads = np.quantile(posterior.nodes()[0].spread, levels)
-    return _SpreadAxis.around(posterior.model, *spreads)
+    return _SpreadAxis.around(posterior.model, *posterior.spread_quantiles(np.array([0.005, 0.5, 0.99])))
 
 
 def _draws(posterior: Posterior, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -91,12 +87,12 @@ def contours(posterior: Posterior, ax: Axes | None = None, *, draws: int = 0, se
     limits.require("draws", draws)
     limits.require_seed(seed)
     exact = _exact(posterior)
-    joint = select(exact.grid.problem.density, 0) if isinstance(exact, GridPosterior) else None
-    if joint is not None and not joint.collapsible and joint.cost > _DEAREST_DENSITY:
+    joint = exact.density if isinstance(exact, GridPosterior) else None
+    if joint is not None and not joint.model.collapsible and joint.cost > _DEAREST_DENSITY:
         joint = None
     sample = _draws(exact, 50_000 if joint is None else 1000, seed)
     if isinstance(exact, WindowPosterior):
-        x, spreads = (np.linspace(a[0], a[-1], _CELLS) for a in (exact.grid.location_axis, exact.grid.spread[0]))
+        x, spreads = (np.linspace(a[0], a[-1], _CELLS) for a in (exact.solution.location_axis, exact.solution.spreads))
         axis = _SpreadAxis(model.coordinates[1], spreads, False)
     else:
         # Fences keep a heavy tail from shrinking the contours to a dot.
@@ -106,11 +102,11 @@ def contours(posterior: Posterior, ax: Axes | None = None, *, draws: int = 0, se
     if joint is None:
         density = _smoother(axis.values, axis.of(sample[1])) @ _smoother(x, sample[0]).T
     else:
-        cost = joint.cost * (1 if joint.collapsible else _CELLS)
+        cost = joint.cost * (1 if joint.model.collapsible else _CELLS)
         log_density = np.fmax(evaluate(_log_density, axis.spreads, x, joint, groups=max(cost, 1024)), -np.inf)
         density = np.exp(log_density - log_density.max()) * axis.jacobian[:, None]
 
-    where = "" if model.design is None else " at the average covariates"
+    where = " at the average covariates" * bool(model.coefficient_names)
     ax = canvas.prepare(ax, model.coordinates[0] + where, axis.name)
     ax.contour(x, axis.values, density / density.max(), _HEIGHTS, colors=BLUE, linewidths=0.8)
     if draws:
@@ -123,11 +119,10 @@ def contours(posterior: Posterior, ax: Axes | None = None, *, draws: int = 0, se
 
 def _log_density(spread: Array, locations: Array, joint: Density) -> Array:
     """One row of the plot, with any other coefficients integrated out."""
-    if not joint.collapsible:
+    if not joint.model.collapsible:
         return jax.vmap(lambda location: joint(Point(location, spread)))(locations)
     log_mass, point = joint.collapse(spread)
-    mean, sd = joint.model.coefficients(point)
-    return log_mass + Normal(mean[0], sd[0]).log_density(locations)
+    return log_mass + joint.model.centre(point).log_density(locations)
 
 
 def _smoother(axis: np.ndarray, draws: np.ndarray) -> np.ndarray:

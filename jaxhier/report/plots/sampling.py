@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxhier.errors import InputError, require_known
-from jaxhier.inference.posterior import Posterior
-from jaxhier.inference.sampled import ChainPosterior
+from jaxhier.posteriors.chains import ChainPosterior
+from jaxhier.posteriors.posterior import Posterior
 from jaxhier.report.plots import canvas
 from jaxhier.report.plots.canvas import GREY, ORANGE, PALETTE
 from jaxhier.report.text import level_name

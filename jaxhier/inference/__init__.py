@@ -1,1 +1,0 @@
-"""From a model to its posterior: grids, modes, HMC and batches."""

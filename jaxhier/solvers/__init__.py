@@ -1,0 +1,1 @@
+"""From a model to a `Solution`, a mode or chains. Pure JAX."""
