@@ -25,7 +25,7 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="session")
 def hasty_small_jobs():
-    """Small jobs compile as `jaxhier fit` compiles them. Batches, replicates, large jobs and subprocesses are optimised."""
+    """Small jobs compile as `jaxhier fit` compiles them. Large ones, replicates and subprocesses are optimised."""
     call = compilation.call
 
     def sooner(function, arrays, static, *options):

@@ -21,6 +21,7 @@ from jaxhier.numerics.arrays import Array
 from jaxhier.posteriors.batch import Batch
 from jaxhier.posteriors.posterior import Posterior
 from jaxhier.progress import track
+from jaxhier.runtime.compilation import compile_hastily
 from jaxhier.runtime.devices import precise
 from jaxhier.runtime.padding import padded
 from jaxhier.summaries.discrepancies import Outcomes, as_of_now
@@ -103,6 +104,7 @@ class Check:
         return self._groups[level].copy()
 
     @precise
+    @compile_hastily(False)
     def _run(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         model, statistics = self.model, self.statistics
         with_effects = any(statistic.needs_theta for statistic in statistics)
@@ -122,6 +124,7 @@ class Check:
         return tally.columns(self.posterior.ess), sample.values
 
     @precise
+    @compile_hastily(False)
     def _place_groups(self, level: float) -> pd.DataFrame:
         model, count = self.model, self.replicates
         replicates = Replicates(self.posterior, count, self.replicate, (self.seed, _GROUPS))

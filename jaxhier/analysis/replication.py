@@ -34,7 +34,7 @@ class Replicates:
         self.points, self.shares = select(points, heaviest_first[shares > 0]), shares[shares > 0]
         in_blocks = np.ceil(self.shares / _BLOCK).sum() * _BLOCK
         tabulated = not with_effects and self._tables_pay(model, in_blocks)
-        blocked = tabulated or (in_blocks < 1.1 * count and count >= 2**17 and len(model) * _BLOCK <= 2**16)
+        blocked = tabulated or (in_blocks < 1.1 * count and count > 2**16 and len(model) * _BLOCK <= 2**16)
         self.route = Route(with_effects, _BLOCK if blocked else 1, tabulated)
 
     def _tables_pay(self, model: Model, in_blocks: float) -> bool:

@@ -92,8 +92,10 @@ def _execute(arguments: argparse.Namespace) -> None:
         job.machine = stack.enter_context(here.for_job(job.suits_a_cpu))
         if out is not None:
             from jaxhier.app.runner import run
+            from jaxhier.runtime.compilation import compile_hastily
 
-            return run(job, out)
+            with compile_hastily(job.brief):
+                return run(job, out)
         if arguments.command == "check":
             return commands.check(job, arguments.replicate)
         return getattr(commands, arguments.command)(job)

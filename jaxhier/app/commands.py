@@ -49,6 +49,14 @@ class Job:
         return exact and self.config.data.by is None and len(self.model) <= _FEW_GROUPS
 
     @property
+    def brief(self) -> bool:
+        """Whether a whole run is `small`: it asks for nothing that takes many draws or many fits."""
+        config, asked = self.config, self.config.questions
+        draws = 0 if config.hmc is None else config.hmc.chains * config.hmc.draws
+        dear = asked.ranks or asked.best or asked.differences or asked.new_sizes or config.calibration
+        return self.small and not dear and max(draws, asked.replicates or 0) <= 10_000 and len(self.model) <= 100
+
+    @property
     def suits_a_cpu(self) -> bool:
         """Whether no part of the work takes one core more than a few seconds."""
         config, rows = self.config, len(self.reader.table)

@@ -155,6 +155,7 @@ def _in_tiles(question: _Question, grids: Grids, rule: Rule) -> Answer:
         chunk=1 if few else cached(cost // (32 if len(tiles) > 512 or not alone else 2)),
         cost=max(cost, cached(1)),  # a CPU takes tiles one by one, which is faster than vectorising across them
         title="Summaries",
+        long_sums=False,
         function=question.function,
         quantity=question.quantity,
     )

@@ -57,7 +57,7 @@ def keep_kernels(folder: Path | None) -> Iterator[None]:
         _folder = before
 
 
-def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: bool, long_sums: bool = False) -> Any:
+def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: bool, long_sums: bool = True) -> Any:
     """`jit(function)(*arrays, *static)`, with the last arguments static."""
     form = function, len(arrays), len(static), _hasty, long_sums
     # An executable that came from JAX's own cache cannot be stored again.
@@ -75,7 +75,7 @@ def call(function: Callable[..., Any], arrays: tuple, static: tuple, storable: b
 @functools.cache
 def _jitted(function: Callable[..., Any], arrays: int, static: int, hasty: bool, long_sums: bool) -> Any:
     options = _TUNING | ({"xla_backend_optimization_level": 0} if hasty else {})
-    # Summing as a tree takes a fifth of the compile time, and only long sums need it for their precision.
+    # Summing as a tree takes a fifth of the compile time, and only long sums need it, for precision and speed.
     options |= {} if long_sums else {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
     return jax.jit(function, static_argnums=range(arrays, arrays + static), compiler_options=options)
 

@@ -61,13 +61,14 @@ def stream_items(
     chunk: int,
     cost: int,
     title: str = "",
+    long_sums: bool = True,
     **options: Any,
 ) -> Iterator[tuple[slice, Any]]:
     """`kernel(item, *shared, **options)` for `count` items, as NumPy results for one run of items at a time.
 
     `fetch(indices)` gives the items, stacked, and an item's work takes `cost` array elements. A CPU takes `chunk`
     of them in a call, whatever `count` is, so one compilation serves every count. A GPU takes 4, 16, … times
-    as many, until they fill it.
+    as many, until they fill it. A kernel without `long_sums` compiles faster.
     """
     pool = devices() if count > chunk else ()
     while chunk * max(len(pool), 1) < count and breadth(2) > 1 and 4 * chunk <= fitting(cost):
@@ -80,7 +81,7 @@ def stream_items(
     for first in track(range(0, count, step), title):
         items = fetch(np.minimum(np.arange(first, first + step), count - 1))
         static = kernel, tuple(options.items()), cost, pool
-        running = compilation.call(_mapped, (items, shared), static, not pool, cost > 2**22)
+        running = compilation.call(_mapped, (items, shared), static, not pool, long_sums)
         # Collecting one call behind lets the host prepare items while the device works.
         if waiting is not None:
             yield _collected(*waiting)
@@ -121,9 +122,7 @@ def as_slice(indices: np.ndarray) -> np.ndarray | slice:
 
 def call(kernel: Callable[..., T], *arguments: Any, **options: Any) -> T:
     """`kernel(*arguments, **options)` on one device, as NumPy arrays. The options are static."""
-    return jax.tree.map(
-        np.asarray, compilation.call(_applied, (arguments,), (kernel, tuple(options.items())), True, True)
-    )
+    return jax.tree.map(np.asarray, compilation.call(_applied, (arguments,), (kernel, tuple(options.items())), True))
 
 
 def _applied(arguments: tuple, kernel: Callable[..., Any], options: tuple) -> Any:

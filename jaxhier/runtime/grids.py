@@ -44,7 +44,16 @@ def solve_all(positions: np.ndarray, models: Model, resolution: Resolution | Non
     cost = resolution.rows * models.y.shape[1] * (1 if models.collapsible else resolution.nodes)
     chunk = 1 if len(positions) <= FEW_SETS else min(cached(cost // 128), 512)
     fetch = lambda rows: select(models, as_slice(rows))  # noqa: E731
-    solutions = map_items(_solve, fetch, len(positions), chunk=chunk, cost=cost, title="Grids", resolution=resolution)
+    solutions = map_items(
+        _solve,
+        fetch,
+        len(positions),
+        chunk=chunk,
+        cost=cost,
+        title="Grids",
+        long_sums=models.y.shape[1] > 2**10,
+        resolution=resolution,
+    )
     grids = Grids(positions, models, solutions, resolution)
     if not (again := solutions.status == Status.UNRESOLVED).any():
         yield grids
